@@ -1,0 +1,1 @@
+"""The rules, as data. Start at README.md in this folder."""

@@ -1,0 +1,1 @@
+"""A verified messaging core for Python bot hosts."""

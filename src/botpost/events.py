@@ -1,0 +1,128 @@
+"""What a provider can tell botpost: a message, an edit, a retraction, or something unreadable.
+
+Building an event checks its shape and raises `InvalidInput`. Sizes are checked at ingress, where
+an oversized event is `rejected` without stopping its batch.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError
+from pydantic_core import core_schema
+
+from botpost.errors import from_validation
+
+_ID = core_schema.union_schema(
+    [
+        core_schema.str_schema(strict=True, min_length=1),
+        core_schema.no_info_after_validator_function(str, core_schema.int_schema(strict=True)),
+    ],
+    mode="left_to_right",
+    custom_error_type="id",
+    custom_error_message="an id is a non-empty Unicode string or an integer",
+)
+
+Id = Annotated[str, GetPydanticSchema(lambda _type, _handler: _ID)]
+"""A provider's id. An integer converts exactly; a float is refused."""
+
+Seconds = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Version = Annotated[int, Field(strict=True, ge=0, lt=2**63)]
+Text = Annotated[str, Field(strict=True)]
+
+
+class Input(BaseModel):
+    """Immutable, and closed to unknown fields, so that nobody can supply an author or a hop."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    if not TYPE_CHECKING:  # type checkers keep the signature that the fields give
+
+        def __init__(self, /, **fields):
+            try:
+                self.__pydantic_validator__.validate_python(fields, self_instance=self)
+            except ValidationError as error:
+                raise from_validation(error) from None
+
+
+class File(Input):
+    """A file descriptor: stable ids and a name, never a download address, type or size."""
+
+    id: Id
+    name: Text
+    key: Id | None = None
+    """The provider's resource key, where `id` alone does not select the bytes."""
+    message: Id | None = None
+    """The message that holds the file, when that is the one replied to."""
+
+
+class Message(Input):
+    """A message, as the provider delivered it."""
+
+    conversation: Id
+    id: Id
+    sender: Id
+    text: Text = ""
+    direct: bool = False
+    mentions: tuple[Id, ...] = ()
+    reply_to: Id | None = None
+    thread: Id | None = None
+    at: Seconds | None = None
+    """The provider's date, in Unix seconds."""
+    from_bot: bool = False
+    files: tuple[File, ...] = ()
+    key: Id | None = None
+    """The key of our send, where an echo carries it."""
+    version: Version | None = None
+    """With `edited_at`, marks a fetched or history copy whose content has been edited."""
+    edited_at: Seconds | None = None
+
+
+class Edit(Input):
+    """The whole new content of the message `id`."""
+
+    conversation: Id
+    id: Id
+    sender: Id
+    text: Text = ""
+    mentions: tuple[Id, ...] = ()
+    files: tuple[File, ...] = ()
+    version: Version | None = None
+    """Orders edits on an account whose order is `version`."""
+    at: Seconds | None = None
+    """When the edit was made. Orders edits on an account whose order is `time`."""
+    tiebreak: Id | None = None
+    """Compared as text when two edits have the same version or time."""
+    revision_id: Id | None = None
+    """The edit's own id, where a provider can withdraw one edit."""
+
+
+class Retraction(Input):
+    """The message `id` was recalled, or the edit whose `revision_id` is `id` was withdrawn."""
+
+    conversation: Id
+    id: Id
+    sender: Id | None = None
+    at: Seconds | None = None
+
+
+class Unreadable(Input):
+    """An event that can never be accepted. Only the reason and the ids are recorded."""
+
+    reason: Text
+    conversation: Id | None = None
+    id: Id | None = None
+
+
+Event = Message | Edit | Retraction | Unreadable
+
+_E = TypeVar("_E", bound=Event)
+
+
+def readable(build: Callable[..., _E], /, **fields: Any) -> _E | Unreadable:
+    """Build an event from wire data. A bad shape becomes `Unreadable`, so that intake goes on."""
+    try:
+        return build(**fields)
+    except ValueError as error:
+        ids = {name: fields.get(name) for name in ("conversation", "id")}
+        usable = {k: v for k, v in ids.items() if isinstance(v, str) and v and v.isprintable()}
+        return Unreadable(reason=str(error), **usable)

@@ -1,0 +1,1 @@
+"""Adapters for chat platforms. Each needs the install extra of its name."""
