@@ -1,0 +1,291 @@
+"""The one blocking HTTP client that every adapter uses.
+
+A call is made once, is bounded in size and in total time, and goes only to the provider's own
+hosts. It fails with `outcomes.Failure`, whose reason never holds a URL, a header or a body:
+
+    http = Http("https://slack.com/api", ErrorTable(...), hosts=["files.slack.com"])
+    http.call("POST", "auth.test", token=token).data                  # raises ProviderError
+    outcome_of(lambda: Accepted(http.call("POST", ..., json=...).data["ts"]))   # for a send
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
+from contextlib import contextmanager
+from ipaddress import ip_address
+from threading import Event as Signal
+from threading import Lock
+from typing import Any, Protocol
+from urllib.parse import urljoin
+from urllib.request import getproxies, proxy_bypass
+
+import httpx
+
+from botpost.errors import invalid
+from botpost.provider import MAX_PAYLOAD_BYTES, NotSent, ProviderError, Rejected, Unknown
+from botpost.providers.lane import Lane
+from botpost.providers.outcomes import ErrorTable, Failure, Reply, unreadable_reply
+
+CALL_SECONDS = 20.0
+"""Well inside the 60 s after which a silent attempt becomes `unknown`."""
+TRANSFER_SECONDS = 300.0
+TOO_LARGE = "response-too-large"
+
+_MAX_REDIRECTS = 3
+_MAX_IDLE_LANES = 8
+
+
+class Stop(Protocol):
+    def is_set(self) -> bool: ...
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
+    return url.scheme, url.host, url.port
+
+
+def _parse(address: str) -> httpx.URL:
+    """An address that cannot be read becomes the empty one, which no check lets through."""
+    try:
+        url = httpx.URL(address)
+        return url if url.host and not url.userinfo else httpx.URL()
+    except (httpx.InvalidURL, ValueError):
+        return httpx.URL()
+
+
+class Http:
+    """A thread-safe client for one provider.
+
+    `hosts` are the provider's hosts besides that of `base_url`; `.example.com` covers subdomains.
+    A loopback `base_url` may be plain http, and turns `hosts` off, so a test never leaves the
+    machine. The usual proxy variables apply to every other host.
+    """
+
+    def __init__(
+        self,
+        base_url: str,
+        errors: ErrorTable,
+        *,
+        hosts: Collection[str] = (),
+        timeout: float = CALL_SECONDS,
+    ) -> None:
+        self._base = _parse(base_url.rstrip("/"))
+        self.loopback = is_loopback(self._base.host)
+        if not self._is_secure(self._base):
+            raise invalid(
+                "base_url", "must be https://host, with no password (http: loopback only)"
+            )
+        self.base_url = str(self._base)
+        self._errors = errors
+        self._hosts = hosts
+        self._timeout = timeout
+        self._idle: defaultdict[object, list[Lane]] = defaultdict(list)
+        self._lock = Lock()
+        self.closed = Signal()
+
+    def own(self, address: str) -> str:
+        """Return an http or WebSocket address if it is the provider's; otherwise raise."""
+        url = _parse(address)
+        if self.loopback:
+            is_own = url.scheme == "ws" and is_loopback(url.host)
+        else:
+            is_own = url.scheme in ("https", "wss") and any(
+                url.host.endswith(host) if host.startswith(".") else url.host == host
+                for host in (self._base.host, *self._hosts)
+            )
+        if not (is_own or _origin(url) == _origin(self._base)):
+            raise Failure(Rejected("foreign-host"))
+        return address
+
+    def call(
+        self,
+        method: str,
+        target: str,
+        *,
+        token: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        limit: int = MAX_PAYLOAD_BYTES,
+        stop: Stop | None = None,
+        expect_json: bool = True,
+        **parts: Any,
+    ) -> Reply:
+        """Make one request, follow no redirect, and raise `Failure` unless it succeeded.
+
+        `target` is a path under the base URL, or an address that `own` accepts. `token` is sent
+        as a Bearer. `parts` are httpx's `params`, `json`, `data`, `content` and `files`; an open
+        file in either of the last two is streamed (pass `timeout=TRANSFER_SECONDS`). Setting
+        `stop` ends a long poll. Running out of time has the reason `timeout`.
+        """
+        request = self._request(method, self._address(target), token, headers, parts)
+        with self._exchange(request, timeout or self._timeout, stop) as response:
+            reply = _read(response, limit)
+        self._errors.check(reply)
+        if expect_json and reply.json is None:
+            raise unreadable_reply()
+        return reply
+
+    def download(
+        self,
+        target: str,
+        *,
+        token: str | None = None,
+        params: Mapping[str, str] | None = None,
+        follow: bool = False,
+        inspect: Callable[[Mapping[str, str]], None] | None = None,
+    ) -> Generator[bytes, None, None]:
+        """Stream a 200 response in constant memory. Closing the generator ends the transfer.
+
+        The caller enforces the size limit. `inspect` sees the headers first, and raises to refuse
+        a sign-in page. With `follow`, a redirect to any https host is followed, with no token.
+        """
+        request = self._request("GET", self._address(target), token, None, {"params": params})
+        for _ in range(_MAX_REDIRECTS + 1):
+            with self._exchange(request, TRANSFER_SECONDS, None) as response:
+                if response.status_code == 200:
+                    if inspect is not None:
+                        inspect(response.headers)
+                    yield from response.iter_raw()
+                    return
+                reply = _read(response, MAX_PAYLOAD_BYTES)
+            if not response.has_redirect_location:
+                self._errors.check(reply)
+                raise unreadable_reply()
+            location = reply.headers["location"]
+            url = _parse(urljoin(str(request.url), location))
+            if not (follow and self._is_secure(url)):
+                break
+            request = self._request("GET", str(url), None, None, {})
+        raise Failure(Rejected("redirected"))
+
+    def close(self) -> None:
+        """End every call that is waiting, and refuse later ones."""
+        with self._lock:
+            self.closed.set()
+            lanes = [lane for idle in self._idle.values() for lane in idle]
+            self._idle.clear()
+        for lane in lanes:
+            lane.close()
+
+    def _is_secure(self, url: httpx.URL) -> bool:
+        return url.scheme == "https" or (
+            url.scheme == "http" and self.loopback and is_loopback(url.host)
+        )
+
+    def _address(self, target: str) -> str:
+        if target.startswith(("http://", "https://")):
+            return self.own(target)
+        return f"{self.base_url}/{target.lstrip('/')}"
+
+    def _request(
+        self,
+        method: str,
+        address: str,
+        token: str | None,
+        headers: Mapping[str, str] | None,
+        parts: Mapping[str, Any],
+    ) -> httpx.Request:
+        # No compression, so that the size limit bounds memory too.
+        sent = {"User-Agent": "botpost", "Accept-Encoding": "identity", **(headers or {})}
+        if token is not None:
+            sent["Authorization"] = f"Bearer {token}"
+        # h11 would quote a bad header, token included, in an error that httpcore logs.
+        if not all(v.isascii() and v.isprintable() and v == v.strip() for v in sent.values()):
+            raise Failure(Rejected("malformed-credential"))
+        try:
+            return httpx.Request(method, address, headers=sent, **parts)
+        except (httpx.InvalidURL, ValueError):
+            raise Failure(Rejected("malformed-request")) from None
+
+    @contextmanager
+    def _exchange(
+        self, request: httpx.Request, seconds: float, stop: Stop | None
+    ) -> Iterator[httpx.Response]:
+        def stopped() -> bool:
+            return self.closed.is_set() or (stop is not None and stop.is_set())
+
+        if stopped():
+            raise Failure(NotSent("closed"))
+        lane = self._take(request.url)
+        try:
+            with lane.exchange(request, seconds, stopped) as response:
+                yield response
+        except httpx.TransportError as error:
+            if not lane.wrote:
+                raise Failure(NotSent(_why_unreachable(error))) from None
+            late = lane.cut or isinstance(error, httpx.TimeoutException)
+            reason = "closed" if stopped() else "timeout" if late else "disconnected"
+            raise Failure(Unknown(reason)) from None
+        finally:
+            self._give_back(request.url, lane)
+
+    def _take(self, url: httpx.URL) -> Lane:
+        with self._lock:
+            if idle := self._idle[_origin(url)]:
+                return idle.pop()
+        if is_loopback(url.host) or proxy_bypass(url.host):
+            return Lane(None)
+        proxies = getproxies()
+        proxy = proxies.get("https") or proxies.get("all")
+        return Lane(f"http://{proxy}" if proxy and "://" not in proxy else proxy)
+
+    def _give_back(self, url: httpx.URL, lane: Lane) -> None:
+        with self._lock:
+            idle = self._idle[_origin(url)]
+            if not (lane.cut or self.closed.is_set()) and len(idle) < _MAX_IDLE_LANES:
+                idle.append(lane)
+                return
+        lane.close()
+
+
+def _why_unreachable(error: httpx.TransportError) -> str:
+    return "bad-certificate" if "CERTIFICATE_VERIFY_FAILED" in str(error) else "connect-failed"
+
+
+def _read(response: httpx.Response, limit: int) -> Reply:
+    chunks, size = [], 0
+    for chunk in response.iter_raw():
+        size += len(chunk)
+        if size > limit:
+            raise Failure(Unknown(TOO_LARGE))
+        chunks.append(chunk)
+    return Reply(response.status_code, response.headers, b"".join(chunks))
+
+
+class TokenCache:
+    """A short-lived token, which `refresh` returns with its lifetime in seconds.
+
+    Concurrent callers share one refresh. A refresh that fails proves that the send which needed
+    the token did not happen, so it is never `Unknown`.
+    """
+
+    def __init__(self, refresh: Callable[[], tuple[str, float]], *, margin: float = 300) -> None:
+        self._refresh = refresh
+        self._margin = margin
+        self._lock = Lock()
+        self._token: str | None = None
+        self._good_until = 0.0
+
+    def get(self) -> str:
+        with self._lock:
+            # The wall clock, because the monotonic one stands still while a machine sleeps.
+            if self._token is None or time.time() >= self._good_until:
+                try:
+                    self._token, lifetime = self._refresh()
+                except ProviderError as error:
+                    later = NotSent(error.reason, error.retry_after)
+                    raise Failure(Rejected(error.reason) if error.permanent else later) from None
+                self._good_until = time.time() + max(lifetime - self._margin, lifetime / 2)
+            return self._token
+
+    def forget(self, token: str) -> None:
+        """The provider refused `token`. A newer one, from another thread, is kept."""
+        with self._lock:
+            if self._token == token:
+                self._token = None

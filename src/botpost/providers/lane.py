@@ -1,0 +1,83 @@
+"""One HTTP connection that another thread can cut. `http.Http` is its only user.
+
+httpx times each read, not the whole call, and closing its client does not wake a blocked reader.
+A lane learns its socket from httpcore's trace hook, so a deadline or a stop can shut that down.
+It uses the transport directly, because `httpx.Client` logs every URL and keeps cookies.
+"""
+
+import socket
+import ssl
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from threading import Event as Signal
+from threading import Thread
+from typing import Any
+
+import httpx
+
+TICK_SECONDS = 0.05
+"""How soon a waiting thread notices a stop."""
+
+_CONNECT_SECONDS = 10
+# Under the 5 s after which many servers hang up: a send into a closing connection is `Unknown`.
+_LIMITS = httpx.Limits(max_connections=1, keepalive_expiry=4)
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+class Lane:
+    def __init__(self, proxy: str | None) -> None:
+        self._transport = httpx.HTTPTransport(verify=_tls(), limits=_LIMITS, proxy=proxy, retries=0)
+        self._socket: socket.socket | None = None
+        self.wrote = False
+        """Whether any of the current request may have left."""
+        self.cut = False
+
+    @contextmanager
+    def exchange(
+        self, request: httpx.Request, seconds: float, stopped: Callable[[], bool]
+    ) -> Iterator[httpx.Response]:
+        self.wrote = self.cut = False
+        timeout = httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS))
+        request.extensions = {"timeout": timeout.as_dict(), "trace": self._trace}
+        done = Signal()
+        watch = Thread(
+            target=self._watch,
+            args=(done, time.monotonic() + seconds, stopped),
+            name="botpost-http-deadline",
+            daemon=True,
+        )
+        watch.start()
+        try:
+            response = self._transport.handle_request(request)
+            try:
+                yield response
+            finally:
+                response.close()
+        finally:
+            done.set()
+            watch.join()
+        if self.cut:  # a body with no declared length seems to end well when it is cut
+            raise httpx.ReadTimeout("cut")
+
+    def _trace(self, event: str, info: dict[str, Any]) -> None:
+        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+            self._socket = info["return_value"].get_extra_info("socket")
+        elif event.endswith("send_request_headers.started"):
+            self.wrote = self.wrote or info["request"].method != b"CONNECT"
+
+    def _watch(self, done: Signal, deadline: float, stopped: Callable[[], bool]) -> None:
+        while not done.wait(TICK_SECONDS):
+            if stopped() or time.monotonic() > deadline:
+                self.cut = True
+                if self._socket is not None:
+                    with suppress(OSError):  # SSLSocket's own method would race with the reader
+                        socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._transport.close()
