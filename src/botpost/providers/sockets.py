@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from urllib.parse import urlsplit
 
 from websockets.exceptions import WebSocketException
-from websockets.sync.client import ClientConnection, connect
+from websockets.sync.client import connect
+from websockets.sync.connection import Connection
 
 from botpost.provider import MAX_PAYLOAD_BYTES, ProviderError
 from botpost.providers.http import is_loopback
@@ -19,7 +20,7 @@ _SILENT = logging.Logger("botpost.providers.sockets", logging.CRITICAL + 1)
 
 
 class Socket:
-    def __init__(self, connection: ClientConnection, until: Until) -> None:
+    def __init__(self, connection: Connection, until: Until) -> None:
         self._connection = connection
         self._until = until
 

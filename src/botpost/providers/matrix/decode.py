@@ -1,0 +1,208 @@
+"""Matrix sync responses and room events, as botpost events. Never raises on any JSON value.
+
+A homeserver passes on whatever content a room's members send, so no field's type is trusted.
+"""
+
+import re
+from collections.abc import Callable, Container, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from botpost.events import Edit, Event, File, Message, Retraction, Unreadable, readable
+from botpost.provider import Order
+from botpost.providers.wire import items, obj, word
+
+ORDER: Order = "time"
+SEND_KEY = "botpost.key"
+"""A content field on all that botpost sends. Unlike a transaction id, every device sees it."""
+
+RoomEvent = Mapping[str, Any]
+
+_MEDIA = ("m.file", "m.image", "m.audio", "m.video")
+_AUTOMATED = ("m.notice", "m.server_notice")
+_MXC = re.compile(r"mxc://([\w\[][\w.:\[\]-]{0,254}/[\w-]{1,255})", re.ASCII)
+_PILL = re.compile(r"""href=["']https://matrix\.to/#/((?:@|%40)[^"'?/\s]{1,765})""")
+_QUOTE = re.compile(r"> (?:\* )?<@.*\n(?:>.*\n)*+\n?")
+
+
+def decode(
+    sync_response: Mapping[str, Any], self_id: str, *, direct: Container[str] | None = None
+) -> list[Event]:
+    """The events in a sync response, each room's oldest first.
+
+    `direct` holds the rooms that are DMs: by default, those in the response's own `m.direct`.
+    """
+    if direct is None:
+        data = map(obj, items(obj(sync_response, "account_data").get("events")))
+        lists = [obj(event, "content") for event in data if event.get("type") == "m.direct"]
+        direct = direct_rooms(lists[-1]) if lists else ()
+    return [
+        decoded
+        for room, update in room_updates(sync_response)
+        for decoder in [Decoder(self_id, room, room in direct)]
+        for event in items(obj(update, "timeline").get("events"))
+        for decoded in decoder.event(obj(event))
+    ]
+
+
+def room_updates(sync_response: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Joined rooms, then those just left, whose last events may still recall a message."""
+    for section in ("join", "leave"):
+        for room, update in obj(sync_response, "rooms", section).items():
+            yield room, obj(update)
+
+
+def direct_rooms(m_direct: Mapping[str, Any]) -> set[str]:
+    return {room for rooms in m_direct.values() for room in items(rooms) if word(room)}
+
+
+def files_of(content: Mapping[str, Any], holder: str | None = None) -> tuple[File, ...]:
+    """A file's id is `server/media-id`. `holder` marks it as a parent's."""
+    if content.get("msgtype") not in _MEDIA:
+        return ()
+    media = _MXC.fullmatch(word(content.get("url")) or "")
+    name = word(content.get("filename")) or word(content.get("body")) or "file"
+    return (File(id=media[1], name=name, message=holder),) if media else ()
+
+
+def current_content(event: RoomEvent) -> Mapping[str, Any]:
+    """An event's content under the edit that the server bundled with it, if any."""
+    return obj(_bundled_edit(event), "content", "m.new_content") or obj(event, "content")
+
+
+def parent_of(event: RoomEvent) -> str | None:
+    """The event that this one answers, or else the root of its thread."""
+    reply_to, thread = _relations(obj(event, "content"))
+    return reply_to or thread
+
+
+@dataclass(frozen=True, slots=True)
+class Decoder:
+    self_id: str
+    room: str
+    direct: bool = False
+    look_up: Callable[[str], RoomEvent] | None = None
+    """Reads an event of the room, to find a parent's file. Returns {} if there is none."""
+
+    def event(self, event: RoomEvent) -> list[Event]:
+        kind, content = event.get("type"), obj(event, "content")
+        redaction = obj(event, "unsigned", "redacted_because")
+        if "state_key" in event:
+            return []
+        if kind == "m.room.redaction":
+            # The outer field first: before room version 11, the server checks only that one.
+            target = event.get("redacts") or content.get("redacts")
+            return [self._retraction(target, event)] if target or not redaction else []
+        if kind == "m.room.encrypted" and not redaction:
+            return [self._unreadable("encrypted rooms are unsupported", event)]
+        if kind != "m.room.message" or content.get("msgtype") == "m.key.verification.request":
+            return []
+        if redaction:
+            return [self._retraction(event.get("event_id"), redaction)]
+        if obj(content, "m.relates_to").get("rel_type") == "m.replace":
+            return [self._edit(event, content)]
+        return [self._message(event, content)]
+
+    def with_edit(self, event: RoomEvent) -> list[Event]:
+        """An event read on its own, then the newest edit that the server bundled with it."""
+        events = self.event(event)
+        if events and isinstance(events[0], Message):
+            events += self.event(_bundled_edit(event))
+        return events
+
+    def _message(self, event: RoomEvent, content: Mapping[str, Any]) -> Event:
+        reply_to, thread = _relations(content)
+        sender, mentions = event.get("sender"), _mentions(content)
+        key = word(content.get(SEND_KEY)) or word(obj(event, "unsigned").get("transaction_id"))
+        return readable(
+            Message,
+            conversation=self.room,
+            id=event.get("event_id"),
+            sender=sender,
+            text=_text(content),
+            direct=self.direct,
+            mentions=mentions,
+            reply_to=reply_to,
+            thread=thread,
+            at=_seconds(event),
+            from_bot=content.get("msgtype") in _AUTOMATED or SEND_KEY in content,
+            files=files_of(content) or self._parent_files(event, mentions),
+            key=key if sender == self.self_id else None,
+        )
+
+    def _edit(self, event: RoomEvent, content: Mapping[str, Any]) -> Event:
+        new, target = obj(content, "m.new_content"), content["m.relates_to"].get("event_id")
+        if not new:
+            return self._unreadable("an edit has no m.new_content", event)
+        mentions, files = _mentions(new), files_of(new)
+        if self.look_up and not files and word(target) and event.get("sender") != self.self_id:
+            original = self.look_up(target)  # only the original says what it replied to
+            files = self._parent_files(original, mentions + _mentions(obj(original, "content")))
+        return readable(
+            Edit,
+            conversation=self.room,
+            id=target,
+            sender=event.get("sender"),
+            text=_text(new),
+            mentions=mentions,
+            files=files,
+            at=_seconds(event),
+            tiebreak=event.get("event_id"),
+            revision_id=event.get("event_id"),
+        )
+
+    def _parent_files(self, event: RoomEvent, mentions: tuple[str, ...]) -> tuple[File, ...]:
+        if not self.look_up or event.get("sender") == self.self_id:
+            return ()
+        parent = parent_of(event) if self.direct or self.self_id in mentions else None
+        found = self.look_up(parent) if parent else {}
+        return files_of(current_content(found), parent) if found else ()
+
+    def _retraction(self, target: object, redaction: RoomEvent) -> Event:
+        sender, at = word(redaction.get("sender")), _seconds(redaction)
+        return readable(Retraction, conversation=self.room, id=target, sender=sender, at=at)
+
+    def _unreadable(self, reason: str, event: RoomEvent) -> Event:
+        return readable(Unreadable, reason=reason, conversation=self.room, id=event.get("event_id"))
+
+
+def _bundled_edit(event: RoomEvent) -> RoomEvent:
+    edit = obj(event, "unsigned", "m.relations", "m.replace")
+    whole = "content" in edit  # servers before Matrix 1.7 bundle only a summary
+    return edit if whole and edit.get("sender") == event.get("sender") else {}
+
+
+def _seconds(event: RoomEvent) -> float | None:
+    ms = event.get("origin_server_ts")
+    return ms / 1000 if type(ms) is int and abs(ms) < 2**53 else None
+
+
+def _relations(content: Mapping[str, Any]) -> tuple[str | None, str | None]:
+    relation = obj(content, "m.relates_to")
+    if not relation:
+        return None, None
+    thread = word(relation.get("event_id")) if relation.get("rel_type") == "m.thread" else None
+    if thread and relation.get("is_falling_back") is True:  # there only for older clients
+        return None, thread
+    return word(obj(relation, "m.in_reply_to").get("event_id")), thread
+
+
+def _text(content: Mapping[str, Any]) -> object:
+    body = content.get("body")
+    if not isinstance(body, str):
+        return body
+    if files_of(content):  # the body is a caption only where it differs from a given file name
+        return body if word(content.get("filename")) not in (None, body) else ""
+    if obj(content, "m.relates_to", "m.in_reply_to") and (quote := _QUOTE.match(body)):
+        return body[quote.end() :]  # older clients quote the parent above a reply
+    return body
+
+
+def _mentions(content: Mapping[str, Any]) -> tuple[str, ...]:
+    if "m.mentions" in content:
+        found = items(obj(content, "m.mentions").get("user_ids"))
+    else:  # a client from before Matrix 1.7 mentions with a link, after any quoted parent
+        html = (word(content.get("formatted_body")) or "").rpartition("</mx-reply>")[2]
+        found = [unquote(user) for user in _PILL.findall(html)]
+    return tuple(dict.fromkeys(filter(word, found)))
