@@ -16,7 +16,6 @@ from ipaddress import ip_address
 from threading import Event as Signal
 from threading import Lock
 from typing import Any, Protocol
-from urllib.parse import urljoin
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
@@ -50,10 +49,10 @@ def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
     return url.scheme, url.host, url.port
 
 
-def _parse(address: str) -> httpx.URL:
+def _parse(address: str, relative_to: httpx.URL | None = None) -> httpx.URL:
     """An address that cannot be read becomes the empty one, which no check lets through."""
     try:
-        url = httpx.URL(address)
+        url = relative_to.join(address) if relative_to else httpx.URL(address)
         return url if url.host and not url.userinfo else httpx.URL()
     except (httpx.InvalidURL, ValueError):
         return httpx.URL()
@@ -157,8 +156,7 @@ class Http:
             if not response.has_redirect_location:
                 self._errors.check(reply)
                 raise unreadable_reply()
-            location = reply.headers["location"]
-            url = _parse(urljoin(str(request.url), location))
+            url = _parse(reply.headers["location"], request.url)
             if not (follow and self._is_secure(url)):
                 break
             request = self._request("GET", str(url), None, None, {})

@@ -18,9 +18,6 @@ from botpost.providers.wire import items, obj, word
 ORDER: Order = "time"
 SEND_METADATA = "botpost_send"
 
-ParentFiles = Callable[[str, str], tuple[File, ...]]
-"""Looks up the files of a thread's root, given the channel and the root's `ts`."""
-
 _CONTENT = (None, "", "file_share", "thread_broadcast", "me_message", "bot_message")
 _GONE = ("tombstone", "hidden_by_limit")
 _MENTION = re.compile(r"<@([\w.-]+)(?:\|[^<>]*)?>", re.ASCII)
@@ -36,14 +33,18 @@ def seconds(ts: object) -> float | None:
     return float(ts) if isinstance(ts, str) and _TS.fullmatch(ts) else None
 
 
-def files_of(message: Mapping[str, Any], holder: str | None = None) -> tuple[File, ...]:
+def files_of(
+    message: Mapping[str, Any],
+    holder: str | None = None,
+    file_name: Callable[[str], str | None] | None = None,
+) -> tuple[File, ...]:
     """A message's files, without those since deleted. `holder` marks them as a parent's."""
     files = []
     for file in map(obj, items(message.get("files"))):
-        if file.get("mode") not in _GONE:
+        if (file_id := word(file.get("id"))) and file.get("mode") not in _GONE:
+            name = word(file.get("name")) or (file_name(file_id) if file_name else None)
             with suppress(InvalidInput):  # the text is still worth delivering
-                name = file.get("name") or file.get("id")
-                files.append(File(id=file.get("id", ""), name=name or "", message=holder))
+                files.append(File(id=file_id, name=name or file_id, message=holder))
     return tuple(files)
 
 
@@ -53,7 +54,10 @@ class Decoder:
     bot_id: str | None = None
     file_keys: Mapping[str, str] = field(default_factory=dict)
     """Send keys by uploaded file id, because a file share carries no metadata."""
-    parent_files: ParentFiles | None = None
+    parent_files: Callable[[str, str], tuple[File, ...]] | None = None
+    """Looks up the files of a thread's root, given the channel and the root's `ts`."""
+    file_name: Callable[[str], str | None] | None = None
+    """Looks up a name: in a Slack Connect channel, an event gives only the file's id."""
 
     def envelope(self, envelope: Mapping[str, Any]) -> list[Event]:
         event = obj(envelope, "event")
@@ -105,7 +109,7 @@ class Decoder:
         text, bot = message.get("text"), word(message.get("bot_id"))
         sender = self.self_id if bot and bot == self.bot_id else message.get("user") or bot
         mentions = _mentions(message)
-        files = files_of(message)
+        files = files_of(message, None, self.file_name)
         if self.parent_files and not files and sender != self.self_id:
             root = word(_thread(message))
             if (
@@ -158,7 +162,7 @@ def _unescape(text: str) -> str:
 
 
 def _mentions(message: Mapping[str, Any]) -> tuple[str, ...]:
-    """Read before unescaping: `<@U1>` that somebody typed arrives as entities, and is no mention."""
+    """Read before unescaping: a `<@U1>` that was typed arrives as entities, and is no mention."""
     found = _MENTION.findall(word(message.get("text")) or "")
     if message.get("bot_id"):  # an app's `text` may be only a fallback for its layout
         found += _layout_mentions([message.get("blocks"), message.get("attachments")])

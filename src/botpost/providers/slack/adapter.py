@@ -1,0 +1,250 @@
+"""The Slack adapter: the Events API or Socket Mode in, the Web API out."""
+
+import hmac
+import json
+from collections import OrderedDict
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass
+from threading import Event as Signal
+from typing import Any, Self
+
+from botpost.errors import invalid
+from botpost.events import Event, File, Retraction, Unreadable
+from botpost.provider import (
+    Capabilities,
+    Identity,
+    Intake,
+    Outgoing,
+    Page,
+    Provider,
+    ProviderError,
+    Rejected,
+    Route,
+    SendOutcome,
+    Support,
+    fingerprint,
+)
+from botpost.providers import webhook as webhooks
+from botpost.providers.extras import required_setting, setting
+from botpost.providers.http import CALL_SECONDS
+from botpost.providers.listening import Until, commit
+from botpost.providers.outcomes import outcome_of, unreadable_reply
+from botpost.providers.slack import sending
+from botpost.providers.slack.api import SlackMessage, WebApi
+from botpost.providers.slack.decode import ORDER, Decoder, files_of
+from botpost.providers.slack.lookups import Lookups
+from botpost.providers.sockets import Socket, hold_socket
+from botpost.providers.wire import items, load_object, obj, word
+
+BASE_URL = "https://slack.com/api"
+
+_HISTORY_SCOPES = ("channels:history", "groups:history", "im:history", "mpim:history")
+_MAX_FILE_KEYS = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class _Account:
+    identity: Identity
+    workspace: str
+    decoder: Decoder
+
+
+class Slack(Provider):
+    """One Slack app in one workspace.
+
+    With `app_token`, events arrive by Socket Mode. With `signing_secret`, they arrive by the
+    Events API: serve `asgi`, or call `webhook` from your own route.
+    """
+
+    name = "slack"
+
+    def __init__(
+        self,
+        token: str,
+        *,
+        app_token: str | None = None,
+        signing_secret: str | None = None,
+        base_url: str = BASE_URL,
+        timeout: float = CALL_SECONDS,
+    ) -> None:
+        if not token or token.removeprefix("xoxe.").startswith(("xoxp-", "xapp-")):
+            raise invalid("token", "must be the app's bot token (xoxb-), not a user or app token")
+        if not (app_token or signing_secret):
+            raise invalid(
+                "app_token",
+                "events need SLACK_APP_TOKEN (Socket Mode) or SLACK_SIGNING_SECRET (Events API)",
+            )
+        self._api = WebApi(token, base_url, timeout)
+        self._app_token = app_token
+        self._signing_secret = signing_secret
+        self._intake: Intake | None = None
+        self._known: _Account | None = None
+        self._file_keys: OrderedDict[str, str] = OrderedDict()
+        self._lookups = Lookups(self._api)
+        self.asgi = webhooks.AsgiApp(self.webhook)
+
+    @classmethod
+    def from_env(cls) -> Self:
+        """Read SLACK_BOT_TOKEN, and SLACK_APP_TOKEN or SLACK_SIGNING_SECRET."""
+        return cls(
+            required_setting("SLACK_BOT_TOKEN", "the app's bot token (xoxb-)"),
+            app_token=setting("SLACK_APP_TOKEN"),
+            signing_secret=setting("SLACK_SIGNING_SECRET"),
+            base_url=setting("SLACK_BASE_URL") or BASE_URL,
+        )
+
+    def identify(self) -> Identity:
+        return self._authenticate().identity
+
+    def attach(self, intake: Intake) -> None:
+        self._intake = intake
+
+    def webhook(self, headers: Mapping[str, str], body: bytes) -> webhooks.Response:
+        """Answer one Events API request. A 200 means that its event has been committed."""
+        return webhooks.respond(self._receive, headers, body)
+
+    def listen(self, intake: Intake, stop: Signal) -> None:
+        if not self._app_token:
+            raise ProviderError("unsupported", permanent=True)
+        until = Until(stop, self._api.http.closed)
+
+        def dial() -> str:
+            opened = self._api.call("apps.connections.open", token=self._app_token, stop=until)
+            if not (address := word(opened.data.get("url"))):
+                raise unreadable_reply()
+            return self._api.http.own(address)
+
+        hold_socket(self.name, until, dial, lambda socket: self._converse(socket, intake))
+
+    def prepare(self, outgoing: Outgoing) -> str | None:
+        if outgoing.file is None:
+            return None
+        file_id = sending.upload(self._api, outgoing.file)
+        if outgoing.route.message and self._account.identity.capabilities.fetch == "supported":
+            self._present(outgoing.route)  # Slack would post at channel level, and not say so
+        self._file_keys[file_id] = outgoing.key
+        if len(self._file_keys) > _MAX_FILE_KEYS:
+            self._file_keys.popitem(last=False)
+        return file_id
+
+    def send(self, outgoing: Outgoing, prepared: object | None = None) -> SendOutcome:
+        if outgoing.file is None:
+            return outcome_of(lambda: sending.post(self._api, outgoing))
+        if not isinstance(prepared, str):
+            return Rejected("file-not-uploaded")
+        return outcome_of(lambda: sending.share(self._api, outgoing, prepared))
+
+    def fetch(self, route: Route) -> Sequence[Event]:
+        if route.message is None:
+            raise ProviderError("no-message", permanent=True)
+        message = self._api.message(route.conversation, route.message, route.thread)
+        if message is None:
+            return [Retraction(conversation=route.conversation, id=route.message)]
+        return self._account.decoder.message(route.conversation, message)
+
+    def history(self, route: Route, cursor: str | None, limit: int) -> Page:
+        messages = self._api.newest(route.conversation, route.thread, cursor, limit)
+        decoder = self._account.decoder
+        events = [event for m in messages for event in decoder.message(route.conversation, m)]
+        return Page(events, messages[-1]["ts"] if messages else cursor)
+
+    def download(self, route: Route, file: File) -> Generator[bytes, None, None]:
+        holder = self._present(route)
+        if file.message not in (None, route.message):
+            if file.message != holder.get("thread_ts"):
+                raise ProviderError("file-not-on-source", permanent=True)
+            holder = self._present(Route(route.conversation, file.message))
+        if file.id not in (held.id for held in files_of(holder)):
+            raise ProviderError("file-not-on-source", permanent=True)
+        yield from self._api.download(file.id)
+
+    def close(self) -> None:
+        self._api.http.close()
+
+    @property
+    def _account(self) -> _Account:
+        return self._known or self._authenticate()
+
+    def _authenticate(self) -> _Account:
+        reply = self._api.call("auth.test")
+        user, workspace = word(reply.data.get("user_id")), word(reply.data.get("team_id"))
+        if user is None or workspace is None:
+            raise unreadable_reply()
+        can = _capabilities(reply.headers.get("x-oauth-scopes"), socket=bool(self._app_token))
+        identity = Identity(
+            self_id=user,
+            fingerprint=fingerprint("slack", workspace, user),
+            order=ORDER,
+            capabilities=can,
+        )
+        lookups = self._lookups if can.files == "supported" else None
+        decoder = Decoder(
+            user,
+            word(reply.data.get("bot_id")),
+            self._file_keys,
+            parent_files=lookups.parent_files if lookups else None,
+            file_name=lookups.file_name if lookups else None,
+        )
+        self._known = _Account(identity, workspace, decoder)
+        return self._known
+
+    def _receive(self, headers: Mapping[str, str], body: bytes) -> webhooks.Response:
+        if not self._signing_secret:
+            raise webhooks.BadDelivery(401, "no-signing-secret")
+        timestamp = webhooks.check_timestamp(headers.get("x-slack-request-timestamp"))
+        mac = hmac.new(self._signing_secret.encode(), f"v0:{timestamp}:".encode(), "sha256")
+        mac.update(body)
+        webhooks.check_secret(f"v0={mac.hexdigest()}", headers.get("x-slack-signature"))
+        envelope = webhooks.parse(body)
+        if envelope.get("type") == "url_verification":
+            return webhooks.Response.json({"challenge": word(envelope.get("challenge"))})
+        return webhooks.deliver(self._intake, self._decode(envelope))
+
+    def _converse(self, socket: Socket, intake: Intake) -> None:
+        for raw in filter(None, socket.frames()):
+            frame = load_object(raw) or {}
+            if frame.get("type") == "disconnect":
+                if frame.get("reason") in ("warning", "refresh_requested"):
+                    return
+                switched_off = frame.get("reason") == "link_disabled"
+                raise ProviderError("socket-mode-is-off" if switched_off else "disconnected")
+            if frame.get("type") == "events_api":
+                commit(intake, Page(self._decode(obj(frame, "payload"))))
+            if envelope_id := word(frame.get("envelope_id")):
+                socket.send(json.dumps({"envelope_id": envelope_id}))
+
+    def _decode(self, envelope: Mapping[str, Any]) -> Sequence[Event]:
+        """An app's secret signs for every workspace that installs it, so check whose this is."""
+        account = self._account
+        parties = [envelope, *map(obj, items(envelope.get("authorizations")))]
+        named = [party.get(field) for party in parties for field in ("team_id", "enterprise_id")]
+        if any(named) and account.workspace not in named:
+            return [Unreadable(reason="the event is for another workspace")]
+        return account.decoder.envelope(envelope)
+
+    def _present(self, route: Route) -> SlackMessage:
+        found = route.message and self._api.message(route.conversation, route.message, route.thread)
+        if not found or found.get("subtype") == "tombstone":
+            raise ProviderError("source-retracted", permanent=True)
+        return found
+
+
+def _capabilities(scopes: str | None, *, socket: bool) -> Capabilities:
+    granted = None if scopes is None else {scope.strip() for scope in scopes.split(",")}
+
+    def with_any(*needed: str) -> Support:
+        held = granted is None or not granted.isdisjoint(needed)
+        return "supported" if held else "permission-missing"
+
+    reads = with_any(*_HISTORY_SCOPES)
+    return Capabilities(
+        reply=with_any("chat:write"),
+        post=with_any("chat:write"),
+        edits=reads,
+        fetch=reads,
+        history=reads,
+        files=with_any("files:read") if reads == "supported" else reads,
+        send_files=with_any("files:write"),
+        exclusive=socket,
+        text=sending.TEXT_LIMIT,
+    )

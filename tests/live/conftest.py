@@ -1,0 +1,3 @@
+from tests.live.synapse import synapse
+
+__all__ = ["synapse"]
