@@ -17,7 +17,7 @@ _LINE_TAGS = {"hr": "---", "img": "[image]", "media": "[video]"}
 # Lark documents no escape, so a zero-width space goes inside whatever it would interpret:
 # a tag, a [label](url) link, or the placeholder of a mention.
 _BREAK = "\u200b"
-_MARKUP = re.compile(r"<(?=\s*/?\s*(?:at|[bius]\s*>))|\](?=\()|@(?=_(?:all|user))", re.IGNORECASE)
+_MARKUP = re.compile(r"<(?=[\s/]*+(?:at\b|[bius]\s*+>))|\](?=\()|@(?=_(?:all|user))", re.IGNORECASE)
 
 TEXT_LIMIT = TextLimit(
     # Lark's 150 KB is for the whole request, where text is JSON inside a JSON string.
