@@ -3,8 +3,16 @@ from contextlib import closing
 
 import pytest
 from slack_sdk import WebClient
-from tests.providers.loopback import DROP, Answer
-from tests.providers.slack_server import SELF, TOKEN, SlackServer, arguments, error
+from tests.providers.loopback import DROP, Answer, RecordingIntake
+from tests.providers.slack_server import (
+    SELF,
+    TOKEN,
+    SlackServer,
+    arguments,
+    envelope,
+    error,
+    signed,
+)
 
 from botpost.provider import (
     Accepted,
@@ -107,6 +115,18 @@ def test_a_dropped_response_is_unknown_and_history_has_the_key(server, slack):
     assert slack.send(Outgoing("k1", Route("C1"), "a < b")) == Unknown("disconnected")
     [echo] = slack.history(Route("C1"), None, 10).events
     assert (echo.sender, echo.key, echo.text) == (SELF, "k1", "a < b")
+
+
+def test_an_echo_without_its_key_is_looked_up_only_if_no_receipt_came(server, slack):
+    slack.attach(intake := RecordingIntake())
+    server.fail("postMessage", DROP)
+    for key in ("lost", "received"):
+        slack.send(Outgoing(key, Route("C1"), "hi"))
+    for message in server.channels["C1"]:
+        stripped = server.event_of(message) | {"metadata": {"event_type": "botpost_send"}}
+        slack.webhook(*signed(envelope(stripped)))
+    assert [echo.key for echo in intake.live] == ["lost", None]
+    assert len(server.seen("history")) == 1
 
 
 def test_throttling_holds_that_channel_only(server, slack):

@@ -2,15 +2,16 @@
 
 import hmac
 import json
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from threading import Event as Signal
 from typing import Any, Self
 
 from botpost.errors import invalid
-from botpost.events import Event, File, Retraction, Unreadable
+from botpost.events import Event, File, Message, Retraction, Unreadable
 from botpost.provider import (
+    Accepted,
     Capabilities,
     Identity,
     Intake,
@@ -31,7 +32,7 @@ from botpost.providers.listening import Until, commit
 from botpost.providers.outcomes import outcome_of, unreadable_reply
 from botpost.providers.slack import sending
 from botpost.providers.slack.api import SlackMessage, WebApi
-from botpost.providers.slack.decode import ORDER, Decoder, files_of
+from botpost.providers.slack.decode import ORDER, SEND_METADATA, Decoder, files_of
 from botpost.providers.slack.lookups import Lookups
 from botpost.providers.sockets import Socket, hold_socket
 from botpost.providers.wire import items, load_object, obj, word
@@ -39,7 +40,7 @@ from botpost.providers.wire import items, load_object, obj, word
 BASE_URL = "https://slack.com/api"
 
 _HISTORY_SCOPES = ("channels:history", "groups:history", "im:history", "mpim:history")
-_MAX_FILE_KEYS = 1024
+_RECENT_SENDS = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +81,7 @@ class Slack(Provider):
         self._intake: Intake | None = None
         self._known: _Account | None = None
         self._file_keys: OrderedDict[str, str] = OrderedDict()
+        self._receipts: deque[tuple[str, str | None]] = deque(maxlen=_RECENT_SENDS)
         self._lookups = Lookups(self._api)
         self.asgi = webhooks.AsgiApp(self.webhook)
 
@@ -123,13 +125,13 @@ class Slack(Provider):
         if outgoing.route.message and self._account.identity.capabilities.fetch == "supported":
             self._present(outgoing.route)  # Slack would post at channel level, and not say so
         self._file_keys[file_id] = outgoing.key
-        if len(self._file_keys) > _MAX_FILE_KEYS:
+        if len(self._file_keys) > _RECENT_SENDS:
             self._file_keys.popitem(last=False)
         return file_id
 
     def send(self, outgoing: Outgoing, prepared: object | None = None) -> SendOutcome:
         if outgoing.file is None:
-            return outcome_of(lambda: sending.post(self._api, outgoing))
+            return outcome_of(lambda: self._post(outgoing))
         if not isinstance(prepared, str):
             return Rejected("file-not-uploaded")
         return outcome_of(lambda: sending.share(self._api, outgoing, prepared))
@@ -220,7 +222,19 @@ class Slack(Provider):
         named = [party.get(field) for party in parties for field in ("team_id", "enterprise_id")]
         if any(named) and account.workspace not in named:
             return [Unreadable(reason="the event is for another workspace")]
-        return account.decoder.envelope(envelope)
+        events = account.decoder.envelope(envelope)
+        match events:
+            case [Message(sender=account.identity.self_id, key=None) as echo] if (
+                obj(envelope, "event", "metadata").get("event_type") == SEND_METADATA
+                and (echo.conversation, echo.id) not in self._receipts
+            ):  # with no receipt, only the key can settle the send
+                return [self._lookups.with_key(echo, account.decoder)]
+        return events
+
+    def _post(self, outgoing: Outgoing) -> Accepted:
+        receipt = sending.post(self._api, outgoing)
+        self._receipts.append((outgoing.route.conversation, receipt.id))
+        return receipt
 
     def _present(self, route: Route) -> SlackMessage:
         found = route.message and self._api.message(route.conversation, route.message, route.thread)

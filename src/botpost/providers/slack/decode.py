@@ -90,7 +90,7 @@ class Decoder:
                 reply_to=thread,
                 at=seconds(ts),
                 from_bot=_is_from_bot(message),
-                key=self._key(message) if content["sender"] == self.self_id else None,
+                key=self.key(message) if content["sender"] == self.self_id else None,
                 edited_at=seconds(obj(message, "edited").get("ts")),
             )
         ]
@@ -127,7 +127,8 @@ class Decoder:
             "files": files,
         }
 
-    def _key(self, message: Mapping[str, Any]) -> str | None:
+    def key(self, message: Mapping[str, Any]) -> str | None:
+        """The key of the send that made one of our own messages."""
         metadata = obj(message, "metadata")
         if metadata.get("event_type") == SEND_METADATA:
             return word(obj(metadata, "event_payload").get("key"))

@@ -1,4 +1,4 @@
-"""What a Slack event leaves out about files, read before the event is stored.
+"""What a Slack event leaves out, read before the event is stored.
 
 Answers are remembered, so that twin events name the same files and cost one call between them.
 Slack repeats a delivery only three times, so a failed lookup lets the message through without it.
@@ -6,11 +6,11 @@ Slack repeats a delivery only three times, so a failed lookup lets the message t
 
 from functools import lru_cache
 
-from botpost.events import File
+from botpost.events import File, Message
 from botpost.provider import ProviderError
 from botpost.providers.listening import log
 from botpost.providers.slack.api import WebApi
-from botpost.providers.slack.decode import files_of
+from botpost.providers.slack.decode import Decoder, files_of
 from botpost.providers.wire import obj, word
 
 _SECONDS = 2.0  # a delivery must be acknowledged within 3
@@ -29,6 +29,7 @@ class Lookups:
             info = api.call("files.info", data={"file": file_id}, timeout=_SECONDS)
             return word(obj(info.data, "file").get("name"))
 
+        self._api = api
         self._root_files = root_files
         self._name = name
 
@@ -45,3 +46,12 @@ class Lookups:
         except ProviderError as error:
             log.warning("slack: a file's name was not looked up (%s)", error.reason)
             return None
+
+    def with_key(self, echo: Message, decoder: Decoder) -> Message:
+        """Events may come without their metadata's payload. The Web API still has it."""
+        try:
+            stored = self._api.message(echo.conversation, echo.id, echo.thread, timeout=_SECONDS)
+        except ProviderError as error:
+            log.warning("slack: an echo's send key was not looked up (%s)", error.reason)
+            return echo
+        return echo.model_copy(update={"key": decoder.key(stored or {})})
