@@ -1,13 +1,13 @@
 """The Lark and WeChat decoders, and Lark's webhook up to the store's door."""
 
 import pytest
+from tests.providers import wechat_server
+from tests.providers.lark_server import ANN, BOT, GROUP, LarkServer, Posted, seal
 
 from botpost.providers.lark import content
 from botpost.providers.lark import decode as lark
 from botpost.providers.wechat import decode as wechat
 from botpost.providers.wechat.state import Continuation, Pairing, State
-from tests.providers import wechat_server
-from tests.providers.lark_server import ANN, BOT, GROUP, LarkServer, Posted, seal
 
 _ROW = [{"tag": "at", "user_id": "@_user_1"}, {"tag": "text", "text": "a line of rich text"}]
 LARK_BODIES = {

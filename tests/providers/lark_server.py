@@ -325,7 +325,7 @@ class LarkServer(LoopbackServer):
 
     def _endpoint(self, body):
         if body != {"AppID": APP_ID, "AppSecret": APP_SECRET}:
-            return refusal(514, 200)
+            return refusal(1000040345, 200)
         if self._sockets is None:
             self._sockets = serve(self._hold, "127.0.0.1", 0, close_timeout=0.1)
             threading.Thread(target=self._sockets.serve_forever, daemon=True).start()

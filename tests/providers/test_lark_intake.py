@@ -251,3 +251,16 @@ def test_unfinished_parts_take_bounded_memory():
         parts.add(part("new", 1, over_half))
     with pytest.raises(ValueError, match="out of range"):
         parts.add(part("odd", 2, 1))
+
+
+def test_wrong_credentials_end_listening(server, intake):
+    with pytest.raises(ProviderError, match="1000040345"):
+        Lark(APP_ID, "wrong", base_url=server.url).listen(intake, threading.Event())
+
+
+def test_a_parent_in_another_chat_gives_no_file(server, lark, intake):
+    parent = server.share_file("a.csv", b"1,2")
+    server.say("sum this", mention=True, reply_to=parent)
+    parent.chat = "oc_elsewhere"
+    assert server.deliver(lark.webhook) == [200, 200]
+    assert intake.live[1].files == ()

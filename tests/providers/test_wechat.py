@@ -265,3 +265,11 @@ for n in range(900):
         writer.kill()
         saved += writer.stdout.read().split()
     assert all(state.continuation(pairing, message) for message in saved)
+
+
+def test_a_poll_that_outlives_its_pairing_saves_nothing(server, tmp_path):
+    old, state = server.pair(tmp_path), State(tmp_path)
+    server.pair(tmp_path)
+    with pytest.raises(ProviderError, match="account-changed"):
+        state.keep(old, [Continuation("1", OWNER, "token")])
+    assert state.continuation(old, "1") is None
