@@ -1,0 +1,138 @@
+"""Compile decision tables, through `transitions`, into the lookups that commands use.
+
+Each event becomes a `transitions.Machine` that is fired once per cell. What it did is recorded
+as a `Step`, so a command pays for a dictionary lookup and the logic still exists only once.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, Self
+from zlib import crc32
+
+from transitions import Machine
+
+from botpost import spec
+from botpost.errors import Refused
+from botpost.statemachines.loader import Rule, SpecError, Table, read_table
+
+_NOT_TABLES = ("clauses", "invariants")
+
+
+def rule_code(name: str) -> int:
+    """The number under which a row stores a rule's name."""
+    return crc32(name.encode()) >> 1
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """What one rule does from one state."""
+
+    rule: str
+    """`machine.event.name`."""
+    code: int
+    source: str
+    target: str
+    effects: tuple[str, ...]
+    outcome: str
+    refusal: str | None
+    advice: str
+    """What to do about the refusal, or else the rule's reason."""
+    acts: bool
+    """Whether the step changes the state or has an effect."""
+
+    def refused(self, **details: object) -> Refused:
+        return Refused(self.refusal or self.outcome, self.advice, rule=self.rule, **details)
+
+
+class _Cells(dict[tuple[str, Any], Step]):
+    def __missing__(self, cell: tuple[str, Any]) -> Step:
+        raise SpecError(f"the spec says that this cannot happen: {self.event} in {cell}")
+
+    event: str
+
+
+Lookup = tuple[Callable[[Mapping[str, str]], Any], _Cells]
+
+
+class Spec(dict[str, Lookup]):
+    """The tables, and for each `machine.event` its lookup, compiled on first use."""
+
+    def __init__(self, tables: Mapping[str, Table]) -> None:
+        self.tables = tables
+        self.rules = {
+            f"{machine}.{event}.{name}": rule
+            for machine, table in tables.items()
+            for event, rules in table.on.items()
+            for name, rule in rules.items()
+        }
+        self.names = {rule_code(name): name for name in self.rules}
+        if len(self.names) < len(self.rules):
+            clash = sorted(self.rules.keys() - self.names.values())
+            raise SpecError(f"rename {clash[0]}: another rule's name has the same checksum")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        paths = sorted(path for path in folder.glob("*.toml") if path.stem not in _NOT_TABLES)
+        return cls({path.stem: read_table(path) for path in paths})
+
+    def __missing__(self, key: str) -> Lookup:
+        machine, event = key.split(".")
+        self[key] = _compile(machine, self.tables[machine], event)
+        return self[key]
+
+    def step(self, event: str, state: str, facts: Mapping[str, str]) -> Step:
+        pick, cells = self[event]
+        return cells[state, pick(facts)]
+
+
+def spec_folder() -> Path:
+    return Path(spec.__file__).parent
+
+
+@cache
+def default_spec() -> Spec:
+    return Spec.load(spec_folder())
+
+
+def _compile(machine: str, table: Table, event: str) -> Lookup:
+    fired: list[str] = []
+    runner = Machine(states=list(table.states), initial=table.initial, auto_transitions=False)
+    for name, rule in table.on[event].items():
+        runner.add_transition(
+            trigger="fire",
+            source=list(rule.sources or table.states),
+            dest=rule.to,
+            conditions=rule.matches,
+            after=partial(lambda name, _facts: fired.append(name), name),
+        )
+    names = table.events[event].facts
+    pick = itemgetter(*names) if names else lambda _facts: None
+    cells = _Cells()
+    cells.event = f"{machine}.{event}"
+    for cell in table.cells(event):
+        runner.set_state(cell.state)
+        runner.dispatch("fire", cell.facts)
+        name = fired.pop()
+        rule = table.on[event][name]
+        if not rule.never:
+            target = runner.get_model_state(runner).name
+            step = _step(f"{machine}.{event}.{name}", table, rule, cell.state, str(target))
+            cells[cell.state, pick(cell.facts)] = step
+    return pick, cells
+
+
+def _step(name: str, table: Table, rule: Rule, source: str, target: str) -> Step:
+    return Step(
+        rule=name,
+        code=rule_code(name),
+        source=source,
+        target=target,
+        effects=rule.do,
+        outcome=rule.outcome or ("refused" if rule.refuse else ""),
+        refusal=rule.refuse,
+        advice=table.refusals[rule.refuse] if rule.refuse else rule.why,
+        acts=bool(rule.do) or source != target,
+    )

@@ -1,0 +1,131 @@
+"""Read a decision table, and demand exactly one rule for each of its cells.
+
+A cell is an event, a state, and one value for each fact of that event. `transitions` takes the
+first match and ignores the rest, so gaps and overlaps have to be caught here.
+"""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from itertools import product
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+ANY = "any"
+"""The single state of a table that has no `[states]`."""
+
+Names = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
+
+
+class SpecError(Exception):
+    """The spec is malformed, or the core reached a cell that the spec calls impossible."""
+
+
+class Cell(NamedTuple):
+    event: str
+    state: str
+    facts: Mapping[str, str]
+
+    def __str__(self) -> str:
+        facts = "".join(f", {fact}={value}" for fact, value in self.facts.items())
+        return f"event={self.event}, state={self.state}{facts}"
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Rule(_Part):
+    sources: Names = Field((), alias="from")
+    """Left out, it means every state."""
+    when: dict[str, Names] = {}
+    to: str | None = None
+    do: Names = ()
+    outcome: str | None = None
+    refuse: str | None = None
+    never: bool = False
+    cite: Names = Field(min_length=1)
+    why: str = ""
+
+    def matches(self, facts: Mapping[str, str]) -> bool:
+        return all(facts[fact] in values for fact, values in self.when.items())
+
+
+class EventSpec(_Part):
+    about: str
+    facts: Names = ()
+
+
+class Table(_Part):
+    about: str
+    initial: str = ANY
+    states: dict[str, str] = {ANY: "A decision keeps no state."}
+    facts: dict[str, dict[str, str]] = {}
+    effects: dict[str, str] = {}
+    refusals: dict[str, str] = {}
+    events: dict[str, EventSpec]
+    on: dict[str, dict[str, Rule]]
+
+    def cells(self, event: str, rule: Rule | None = None) -> Iterator[Cell]:
+        """Every cell of an event, or only those that `rule` covers."""
+        names = self.events[event].facts
+        when = rule.when if rule else {}
+        values = [when.get(name, self.facts[name]) for name in names]
+        for state, *chosen in product((rule and rule.sources) or self.states, *values):
+            yield Cell(event, state, dict(zip(names, chosen, strict=True)))
+
+
+def read_table(path: Path) -> Table:
+    try:
+        table = Table.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except (tomllib.TOMLDecodeError, ValidationError) as error:
+        raise SpecError(f"{path.name}: {error}") from None
+    return check_table(path.stem, table)
+
+
+def check_table(name: str, table: Table) -> Table:
+    problems = list(_undeclared(table)) or list(_gaps_and_overlaps(table))
+    if problems:
+        more = f" (and {len(problems) - 1} more)" if problems[1:] else ""
+        raise SpecError(f"{name}.toml: {problems[0]}{more}")
+    return table
+
+
+def _undeclared(table: Table) -> Iterator[str]:
+    uses: list[tuple[str, str, tuple[str | None, ...], Mapping[str, object] | tuple[str, ...]]] = [
+        ("initial", "state", (table.initial,), table.states),
+        ("on", "event", tuple(table.on), table.events),
+    ]
+    for event, declared in table.events.items():
+        uses.append((f"events.{event}", "fact", declared.facts, table.facts))
+        for name, rule in table.on.get(event, {}).items():
+            where = f"on.{event}.{name}"
+            uses += [
+                (where, "state", (*rule.sources, rule.to), table.states),
+                (where, "effect", rule.do, table.effects),
+                (where, "refusal", (rule.refuse,), table.refusals),
+                (where, "fact of this event", tuple(rule.when), declared.facts),
+                *(
+                    (where, f"value of {f}", v, table.facts.get(f, {}))
+                    for f, v in rule.when.items()
+                ),
+            ]
+    for where, kind, used, known in uses:
+        yield from (f"{where}: {n!r} is no declared {kind}" for n in used if n and n not in known)
+
+
+def _gaps_and_overlaps(table: Table) -> Iterator[str]:
+    for event in table.events:
+        owners: dict[tuple[str, ...], list[str]] = {}
+        for name, rule in table.on.get(event, {}).items():
+            for cell in table.cells(event, rule):
+                owners.setdefault((cell.state, *cell.facts.values()), []).append(name)
+        for cell in table.cells(event):
+            names = owners.get((cell.state, *cell.facts.values()), [])
+            if not names:
+                yield f"gap: no rule for {cell}"
+            elif names[1:]:
+                yield f"overlap: {' and '.join(names)} both cover {cell}"
