@@ -1,0 +1,1 @@
+"""Schema, transactions, and the commands: the only code that writes."""

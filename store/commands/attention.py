@@ -1,0 +1,130 @@
+"""Runs the attention machine, and keeps the wake-ups and the context that follow from it."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from botpost.statemachines import waking
+from botpost.statemachines.compiler import Step
+from botpost.statemachines.waking import Wakeup
+from botpost.store import schema
+from botpost.store.commands import chains
+from botpost.store.directory import not_found
+from botpost.store.records import Attention
+from botpost.store.statements import Row, param
+from botpost.store.transaction import Effects, Tx
+
+column = schema.attention.c
+
+
+@dataclass(slots=True)
+class Grounds:
+    """Why a message is offered to a bot."""
+
+    decided_by: int
+    reasons: list[str]
+    digest: bool
+
+
+effect: Effects[tuple[Attention, Grounds | None]] = Effects()
+
+
+def fire(
+    tx: Tx, row: Attention, event: str, grounds: Grounds | None = None, /, **facts: str
+) -> Step:
+    step = tx.allow(f"attention.{event}", row.state, **facts)
+    if step.acts:
+        if row.saved:
+            tx.note("message", row.message, step, bot=row.bot)
+        row.state, row.rule = step.target, step.code
+        effect.apply(tx, step, (row, grounds))
+        tx.save(row)
+    return step
+
+
+def load(tx: Tx, message: int, bot: int) -> Attention:
+    row = tx.load(Attention, message=message, bot=bot)
+    if row is None:
+        raise not_found("Admission of message", message)
+    return row
+
+
+def of_message(tx: Tx, message: int) -> list[Attention]:
+    return [Attention.of(row) for row in tx.rows(schema.attention, message=message)]
+
+
+def reasons(row: Attention | Row) -> tuple[str, ...]:
+    return tuple(json.loads(row.reasons)) if row.reasons else ()
+
+
+@effect
+def record(tx: Tx, subject: tuple[Attention, Grounds | None]) -> None:
+    row, grounds = subject
+    if grounds:
+        row.decided_by = grounds.decided_by
+        if grounds.reasons:
+            row.reasons = json.dumps(sorted({*reasons(row), *grounds.reasons}))
+        if grounds.digest or row.digest:
+            row.digest = int(grounds.digest)
+
+
+@effect
+def wake(tx: Tx, subject: tuple[Attention, Grounds | None]) -> None:
+    tx.woke.append(tx.directory.actors[subject[0].bot].name)
+    hasten(tx, subject)
+
+
+@effect
+def hasten(tx: Tx, subject: tuple[Attention, Grounds | None]) -> None:
+    tx.signals.add("turn")
+    tx.later(_schedule, subject[0])
+
+
+def _schedule(tx: Tx, woken: list[Attention]) -> None:
+    lanes: dict[tuple[int, int, str], list[Attention]] = {}
+    for row in woken:
+        lanes.setdefault((row.conversation, row.bot, row.thread), []).append(row)
+    for (conversation, bot, thread), rows in lanes.items():
+        lane = {"conversation": conversation, "bot": bot, "thread": thread}
+        stored = tx.peek(schema.wakeup, **lane)
+        before = after = Wakeup(*stored[3:]) if stored else None
+        policy = tx.directory.actors[bot].wake_policy
+        for row in rows:
+            mode = "digest" if row.digest else "now"
+            after = waking.schedule(after, row.message, mode, policy, tx.now)
+        if after and not before:
+            tx.add(schema.wakeup, lane | after._asdict())
+        elif after and after != before:
+            tx.update(schema.wakeup, lane, **after._asdict())
+
+
+def _context() -> Any:
+    return (
+        schema.attention.select()
+        .where(schema.IS_CONTEXT)
+        .where(column.conversation == param("conversation"), column.bot == param("bot"))
+        .order_by(column.at.desc(), column.message.desc())
+    )
+
+
+@effect
+def trim_context(tx: Tx, subject: tuple[Attention, Grounds | None]) -> None:
+    row = subject[0]
+    source = chains.linked(tx, row.message)
+    # An edit of an answered message is news as of the edit, however old the message is.
+    row.at = tx.now if row.reasons and source.chain.heads else source.original.at
+    tx.save(row)
+    retained_context(tx, row.conversation, row.bot)
+
+
+def retained_context(tx: Tx, conversation: int, bot: int) -> list[Row]:
+    """Apply retention, and return the unsettled items that remain, newest first."""
+    kept: list[Row] = []
+    for row in tx.all(_context, conversation=conversation, bot=bot):
+        if tx.now - row.at > tx.policy.context_kept_seconds:
+            fire(tx, Attention.of(row), "discard", overflow="age")
+        elif len(kept) >= tx.policy.context_kept_items:
+            fire(tx, Attention.of(row), "discard", overflow="count")
+        else:
+            kept.append(row)
+    return kept

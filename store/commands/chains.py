@@ -1,0 +1,132 @@
+"""Finding conversations, chains and events. Within a transaction each has one object."""
+
+import json
+from typing import Any, NamedTuple
+
+from botpost.results import Source
+from botpost.statemachines.revisions import Head, Heads
+from botpost.store import schema
+from botpost.store.directory import not_found
+from botpost.store.records import Chain, EventRow
+from botpost.store.transaction import Tx
+
+_CACHED_CONVERSATIONS = 50_000
+
+
+def find_conversation(tx: Tx, account: int, name: str) -> int | None:
+    known = tx.cache.conversations
+    found = known.get((account, name))
+    if found is None and (row := tx.peek(schema.conversation, account=account, name=name)):
+        if len(known) >= _CACHED_CONVERSATIONS:
+            known.clear()
+        found = known[account, name] = row.id
+    return found
+
+
+def conversation(tx: Tx, account: int, name: str) -> int:
+    found = find_conversation(tx, account, name)
+    return found or tx.insert(schema.conversation, account=account, name=name)
+
+
+def load(tx: Tx, conversation: int, native_id: str) -> Chain:
+    """The stored chain, or an unsaved one in the machine's initial state."""
+    chain = tx.chains.get((conversation, native_id))
+    if chain is None:
+        row = tx.peek(schema.chain, conversation=conversation, native_id=native_id)
+        if row:
+            chain = Chain.of(row)
+        else:
+            state = tx.initial("revision")
+            chain = Chain(conversation=conversation, native_id=native_id, state=state)
+        tx.chains[conversation, native_id] = chain
+    return chain
+
+
+def save(tx: Tx, chain: Chain) -> None:
+    tx.later(_save_all, chain)
+
+
+def _save_all(tx: Tx, chains: list[Chain]) -> None:
+    for chain in chains:
+        tx.save(chain)
+
+
+def heads(chain: Chain) -> Heads:
+    return tuple(Head(*head) for head in json.loads(chain.heads)) if chain.heads else ()
+
+
+def set_heads(chain: Chain, heads: Heads) -> None:
+    chain.heads = json.dumps(heads, separators=(",", ":")) if heads else None
+
+
+def event(tx: Tx, event_id: int) -> EventRow:
+    found = tx.events.get(event_id) or tx.load(EventRow, id=event_id)
+    if found is None:
+        raise not_found("message", event_id)
+    tx.events[event_id] = found
+    return found
+
+
+def append(tx: Tx, row: EventRow, rule: int) -> int:
+    """Give an event the server's id and time, and store it."""
+    row.id, row.received_at, row.rule = tx.connection.next_event_id(), tx.now, rule
+    tx.add(schema.event, vars(row))
+    tx.events[row.id] = row
+    return row.id
+
+
+def standing(chain: Chain) -> str:
+    """The `source` fact of attention."""
+    return chain.state if chain.state in ("current", "conflict") else "retracted"
+
+
+class Linked(NamedTuple):
+    """An original and its chain."""
+
+    original: EventRow
+    chain: Chain
+
+    @property
+    def head(self) -> int:
+        return heads(self.chain)[-1].event if self.chain.heads else self.original.id
+
+    @property
+    def standing(self) -> str:
+        return standing(self.chain)
+
+    def change_since(self, tx: Tx, observed: int) -> str:
+        """`same`, `revised`, `conflict` or `retracted`."""
+        if self.standing != "current":
+            return self.standing
+        head = self.head
+        same = head == observed or event(tx, head).content == event(tx, observed).content
+        return "same" if same else "revised"
+
+    def source(self, tx: Tx, revision: int | None = None, **extra: Any) -> Source:
+        original, shown = self.original, event(tx, revision or self.head)
+        content = shown.content
+        return Source(
+            id=original.id,
+            revision=shown.id,
+            text=content.text,
+            sender=original.sender,
+            author=tx.directory.actors[original.actor].name if original.actor else None,
+            from_bot=bool(original.from_bot),
+            at=original.at,
+            native_id=None if original.provenance == "local" else original.native_id,
+            thread=original.thread,
+            mentions=content.mentioned(),
+            files=content.descriptors(),
+            hop=self.chain.hop or 0,
+            **extra,
+        )
+
+
+def linked(tx: Tx, message: int) -> Linked:
+    """Any event of a linked chain leads to it."""
+    row = event(tx, message)
+    native_id = row.native_id or tx.one(schema.part, id=message).native_id
+    chain = load(tx, row.conversation, native_id) if native_id else None
+    if chain is None or chain.message is None:
+        raise not_found("message", message)
+    return Linked(event(tx, chain.message), chain)

@@ -1,0 +1,124 @@
+"""Local messages: what Humans, systems and bots say in Channels, and what Assignments report."""
+
+import json
+from collections.abc import Callable, Sequence
+
+from botpost.errors import invalid
+from botpost.results import Published
+from botpost.statemachines import causes
+from botpost.statemachines.causes import Cause
+from botpost.statemachines.content import Content, check_id, normalise
+from botpost.store import schema
+from botpost.store.commands import admission, causation, chains, revisions, speakers, turns
+from botpost.store.commands.chains import Linked
+from botpost.store.commands.speakers import Named, Speaker, Who
+from botpost.store.commands.turns import Ticket
+from botpost.store.directory import LOCAL, Actor
+from botpost.store.records import EventRow
+from botpost.store.transaction import Tx
+
+
+def said(tx: Tx, text: str, mentions: Sequence[str] = ()) -> Content:
+    content = normalise(tx.policy, text, mentions)
+    if not text.strip():
+        raise invalid("text", "must not be blank")
+    return content
+
+
+def request_key(tx: Tx, speaker: Speaker, key: str | int | None) -> str | None:
+    """An integer is a step of the speaker's turn, which stays the same across its tries."""
+    if speaker.turn:
+        return f"turn:{speaker.turn.id}:{key}"
+    return None if key is None else f"{speaker.actor.id}:{check_id(tx.policy, 'key', key)}"
+
+
+def draft(author: Actor, kind: str, conversation: int, content: Content) -> EventRow:
+    row = EventRow(conversation=conversation, kind=kind, provenance="local", sender=author.name)
+    row.put(actor=author.id, from_bot=1 if author.kind == "bot" else None, **content._asdict())
+    return row
+
+
+def _publish(
+    tx: Tx,
+    row: EventRow,
+    key: str | None,
+    cause: Cause,
+    weigh: Callable[[Linked], admission.Suppressed],
+) -> Published:
+    row.native_id = key or f"local:{tx.token()}"
+    chain = chains.load(tx, row.conversation, row.native_id)
+    if chain.message:
+        # The key names the message: a handler that runs twice need not say the same words.
+        vars(row).update(chains.event(tx, chain.message).content._asdict())
+    suppressed: admission.Suppressed = {}
+    tx.woke.clear()
+    arrival = revisions.Arrival(chain, row, None, "", cause)
+    arrival.weigh = lambda message: suppressed.update(weigh(message))
+    step = revisions.original(tx, arrival)
+    woke = tuple(sorted(set(tx.woke)))
+    return Published(step.outcome, chain.message or 0, chain.hop or 0, woke, suppressed)
+
+
+def send(
+    tx: Tx, who: Who, name: str, text: str, mentions: Sequence[str], key: str | int | None
+) -> Published:
+    speaker = speakers.resolve(tx, who)
+    channel = speakers.channel(tx, speaker, name, "send")
+    row = draft(speaker.actor, "message", channel.id, said(tx, text, mentions))
+    author = "bot" if speaker.actor.kind == "bot" else "person"
+    cause = causation.trace(tx, author, speakers.parent(tx, speaker))
+    return _publish(
+        tx,
+        row,
+        request_key(tx, speaker, key),
+        cause,
+        lambda message: admission.place(tx, channel, message, fresh=True),
+    )
+
+
+def assign(tx: Tx, ticket: Ticket, channels: Sequence[str], step: int) -> str:
+    """Open an Assignment Session that may read these Channels. Returns its name."""
+    speaker = speakers.orchestrator(tx, ticket)
+    assert speaker.turn
+    granted = sorted({speakers.channel(tx, speaker, name, "read").name for name in channels})
+    tx.put(
+        schema.session,
+        {"name": (name := f"assignment:{ticket.turn}:{step}")},
+        bot=speaker.actor.id,
+        role="assignment",
+        channels=json.dumps(granted),
+        turn=ticket.turn,
+        source=turns.cause(tx, speaker.turn).parent,
+    )
+    return name
+
+
+def report(tx: Tx, who: Named, text: str, key: str | None) -> Published:
+    """A report reaches the Orchestrator where the work was assigned, and is placed nowhere."""
+    speaker = speakers.resolve(tx, who)
+    tx.allow("access.report", role=speaker.role, actor=speaker.activity)
+    assert speaker.session
+    turn, source = turns.load(tx, speaker.session.turn), chains.linked(tx, speaker.session.source)
+    row = draft(speaker.actor, "report", turn.conversation, said(tx, text))
+    row.put(thread=turn.thread or None)
+    cause = causation.trace(
+        tx, "assignment", causes.position(source.original.id, source.chain.cause)
+    )
+
+    def weigh(message: Linked) -> admission.Suppressed:
+        reason = weigh_report(tx, message, fresh=True)
+        return {speaker.actor.name: reason} if reason else {}
+
+    return _publish(tx, row, key and f"{who.name}:{check_id(tx.policy, 'key', key)}", cause, weigh)
+
+
+def weigh_report(tx: Tx, message: Linked, *, fresh: bool) -> str | None:
+    row = message.original
+    conversation = tx.one(schema.conversation, id=row.conversation)
+    owner = None if conversation.account == LOCAL else tx.directory.owners.get(conversation.account)
+    place = owner.name if owner else None, conversation.name
+    bot = tx.directory.actors[row.actor or 0]
+    reader = admission.Reader(
+        bot, row.conversation, row.thread or "", place, "mentions", ["report"]
+    )
+    return admission.weigh(tx, message, reader, fresh=fresh)

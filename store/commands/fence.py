@@ -1,0 +1,92 @@
+"""Measures the facts of the fence, for a send that is about to be queued or attempted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from botpost.errors import Refused
+from botpost.statemachines import sending
+from botpost.statemachines.compiler import Step
+from botpost.store.commands import chains, consumers
+from botpost.store.directory import LOCAL, Binding
+from botpost.store.records import EventRow, Intent
+from botpost.store.statements import Row
+from botpost.store.transaction import Tx
+
+
+class Tie(NamedTuple):
+    """A send's dependence on one source."""
+
+    message: int
+    observed: int
+    slot: str | None
+    """The slot that it holds."""
+
+
+@dataclass(slots=True)
+class Tied:
+    """An intent, with what the fence needs to know of it."""
+
+    intent: Intent
+    conversation: Row
+    binding: Binding | None
+    """None in a Channel, or if the bot's Binding has another fingerprint now."""
+    ties: Sequence[Tie]
+
+
+def addressee(tx: Tx, source: int) -> EventRow:
+    """The message whose Reply Route a source has. A report has that of its cause."""
+    row = chains.event(tx, source)
+    while row.kind == "report" and row.parent:
+        row = chains.event(tx, row.parent)
+    return row
+
+
+def check(tx: Tx, send: Tied, consumer: str | None = None, *, attempting: bool = False) -> Step:
+    """An attempt needs this process to hold the lease. Otherwise it is enough that one does."""
+    intent, binding = send.intent, send.binding
+    local = send.conversation.account == LOCAL
+    changes = (chains.linked(tx, t.message).change_since(tx, t.observed) for t in send.ties)
+    lease = binding and consumers.lease(tx, binding, consumer, anybody=not attempting)
+    return tx.decide(
+        "fence.check",
+        route="current" if (local or binding) and _reachable(tx, intent) else "stale",
+        authority="granted" if _authorized(tx, send) else "revoked",
+        capability="supported" if local or (binding and _capable(binding, intent)) else "missing",
+        source=sending.worst(changes),
+        begun="yes" if intent.part > 1 else "no",
+        lease=lease or "held",
+    )
+
+
+def _reachable(tx: Tx, intent: Intent) -> bool:
+    target = intent.source and addressee(tx, intent.source).id
+    return (
+        not target or target == intent.source or chains.linked(tx, target).standing != "retracted"
+    )
+
+
+def _authorized(tx: Tx, send: Tied) -> bool:
+    intent = send.intent
+    if send.binding is None:
+        return tx.directory.may_answer(intent.bot, send.conversation)
+    kind = "receive" if intent.source else "post"
+    return send.binding.holds(send.conversation.name, kind, since=intent.epoch)
+
+
+def _capable(binding: Binding, intent: Intent) -> bool:
+    can = binding.capabilities
+    needed = [can.reply if intent.source else can.post, *[can.send_files] * bool(intent.file)]
+    return all(support == "supported" for support in needed)
+
+
+def refusal(tx: Tx, send: Tied, verdict: Step) -> Refused:
+    """The fence's refusal, with the new head of each source that changed."""
+    sources = {tie: chains.linked(tx, tie.message) for tie in send.ties}
+    changes = {
+        tie.message: source.change_since(tx, tie.observed) for tie, source in sources.items()
+    }
+    return verdict.refused(
+        changed={message: change for message, change in changes.items() if change != "same"},
+        heads=[s.source(tx) for tie, s in sources.items() if changes[tie.message] == "revised"],
+    )

@@ -1,0 +1,196 @@
+"""Provider events come in here: the gate, then the echo or the revision machine."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from botpost.errors import InvalidInput, invalid
+from botpost.events import Edit, Event, Message, Retraction, Unreadable
+from botpost.results import Ingested
+from botpost.statemachines.compiler import Step
+from botpost.statemachines.content import Content, check_id, clean, normalise
+from botpost.store import schema
+from botpost.store.commands import chains, consumers, echoes, revisions
+from botpost.store.commands.consumers import Bridge
+from botpost.store.commands.revisions import Arrival
+from botpost.store.directory import Binding
+from botpost.store.records import EventRow
+from botpost.store.transaction import Tx
+
+_IDS = {
+    Message: ("conversation", "id", "sender", "reply_to", "thread", "key"),
+    Edit: ("conversation", "id", "sender", "tiebreak", "revision_id"),
+    Retraction: ("conversation", "id", "sender"),
+}
+_KINDS: dict[type, str] = {Message: "message", Edit: "edit", Retraction: "retraction"}
+EVENT_TYPES = frozenset((*_KINDS, Unreadable))
+_REPEAT = {"copy": "same", "delivery": "other", "heads": "agreed"}
+
+
+class Recent(NamedTuple):
+    """What the table will answer if this very delivery comes again."""
+
+    content: int
+    answer: Ingested
+
+
+def recent_key(bridge: Bridge, message: Message) -> tuple[Hashable, int]:
+    identity = bridge.account, bridge.fingerprint, message.conversation, message.id
+    return identity, hash((*vars(message).values(),))
+
+
+def ingest(
+    tx: Tx, bridge: Bridge, events: Sequence[Event], provenance: str, cursor: str | None = None
+) -> list[Ingested]:
+    binding = consumers.open_gate(tx, bridge)
+    results = [deliver(tx, bridge, binding, event, provenance) for event in events]
+    if cursor is not None:
+        tx.update(schema.account, {"id": binding.account}, cursor=cursor)
+    return results
+
+
+def deliver(tx: Tx, bridge: Bridge, binding: Binding, event: Event, provenance: str) -> Ingested:
+    arrival = receive(tx, binding, event, provenance)
+    if isinstance(arrival, Ingested):
+        return arrival
+    tx.woke.clear()
+    chain = arrival.chain
+    if isinstance(event, Message):
+        return _message(tx, bridge, binding, event, arrival)
+    if isinstance(event, Edit):
+        step = revisions.edit(tx, arrival)
+    else:
+        step, chain = revisions.retract(tx, arrival)
+    if step.refusal:
+        return _reject(tx, binding, event, step, step.refusal, step.advice)
+    return result(tx, step, chain.message)
+
+
+def result(tx: Tx, step: Step, message: int | None) -> Ingested:
+    return Ingested(step.outcome, message, step.rule, tuple(sorted(set(tx.woke))))
+
+
+def _message(
+    tx: Tx, bridge: Bridge, binding: Binding, message: Message, arrival: Arrival
+) -> Ingested:
+    row, chain = arrival.row, arrival.chain
+    if row.sender == binding.self_id:
+        step, echo = echoes.echo(tx, binding, arrival.name, row, message.key)
+        return result(tx, step, echo.part)
+    step = revisions.original(tx, arrival)
+    if step.outcome == "conflicting-evidence":
+        return result(tx, step, chain.message)
+    if row.marked and row.provenance != "fetch":
+        revised = revisions.edit(tx, as_edit(arrival))
+        step = step if step.acts else revised
+    elif row.provenance == "live":
+        again = tx.spec.step("revision.original", chain.state, _REPEAT)
+        if not again.acts:
+            key, content = recent_key(bridge, message)
+            answer = Ingested(again.outcome, chain.message, again.rule)
+            tx.recent.append((key, Recent(content, answer)))
+    return result(tx, step, chain.message)
+
+
+def as_edit(arrival: Arrival) -> Arrival:
+    """An edited copy of a message is also evidence of that edit."""
+    copy = arrival.row
+    names = "conversation", "native_id", "provenance", "sender", "version", "edited_at"
+    row = EventRow(kind="edit")
+    row.put(**{name: getattr(copy, name) for name in names}, **copy.content._asdict())
+    return Arrival(arrival.chain, row, arrival.binding, arrival.name)
+
+
+def receive(tx: Tx, binding: Binding, event: Event, provenance: str) -> Arrival | Ingested:
+    """Pass the gate, or be rejected."""
+    content = problem = None
+    try:
+        content = _check(tx, event)
+    except InvalidInput as error:
+        problem = error.advice
+    name = event.conversation or ""
+    stored = not problem and isinstance(event, Retraction) and _is_stored(tx, binding, event)
+    step = tx.decide(
+        "ingress.event",
+        shape="invalid" if problem else "sound",
+        authority=binding.authority(name),
+        target="stored" if stored else "other",
+    )
+    if step.outcome != "pass" or content is None or isinstance(event, Unreadable):
+        return _reject(tx, binding, event, step, step.outcome, problem or step.advice)
+    conversation = chains.conversation(tx, binding.account, name)
+    row = _row(tx, binding, conversation, event, content, provenance)
+    return Arrival(chains.load(tx, conversation, event.id), row, binding, name)
+
+
+def _check(tx: Tx, event: Event) -> Content:
+    if isinstance(event, Unreadable):
+        raise InvalidInput("invalid-input", event.reason)
+    fields, limit = vars(event), tx.policy.max_id_characters
+    for name in _IDS[type(event)]:
+        value = fields[name]
+        if value is not None and (len(value) > limit or "\0" in value):
+            check_id(tx.policy, name, value)
+    if isinstance(event, Retraction):
+        return Content("")
+    if event.files and isinstance(event, Message):
+        holders = {None, event.id, event.reply_to, event.thread}
+        if any(file.message not in holders for file in event.files):
+            raise invalid("files.message", "must be this message, or the one that it replies to")
+    return normalise(tx.policy, event.text, event.mentions, event.files)
+
+
+def _is_stored(tx: Tx, binding: Binding, event: Retraction) -> bool:
+    conversation = chains.find_conversation(tx, binding.account, event.conversation)
+    if conversation is None:
+        return False
+    known = chains.load(tx, conversation, event.id).known
+    return known or revisions.edit_named(tx, conversation, event.id) is not None
+
+
+def _row(
+    tx: Tx,
+    binding: Binding,
+    conversation: int,
+    event: Message | Edit | Retraction,
+    content: Content,
+    provenance: str,
+) -> EventRow:
+    at, sender = event.at, event.sender
+    backdated = at is not None and at < binding.connected_at - tx.policy.backdate_seconds
+    row = EventRow(
+        conversation=conversation,
+        native_id=event.id,
+        kind=_KINDS[type(event)],
+        provenance="history" if backdated and provenance == "live" else provenance,
+    )
+    if isinstance(event, Retraction):
+        row.put(sender=sender, sent_at=at)
+        return row
+    row.put(sender=sender, text=content.text, mentions=content.mentions, files=content.files)
+    if isinstance(event, Edit):
+        row.put(version=event.version, edited_at=at)
+        row.put(tiebreak=event.tiebreak, revision_id=event.revision_id)
+        return row
+    ours = tx.directory.senders.get(event.sender)
+    author = ours[0].bot if ours else binding.humans.get(event.sender)
+    row.put(
+        sent_at=at,
+        actor=author and author.id,
+        from_bot=1 if ours or event.from_bot else None,
+        direct=1 if event.direct else None,
+        reply_to=event.reply_to,
+        thread=event.thread,
+        version=event.version,
+        edited_at=event.edited_at,
+    )
+    return row
+
+
+def _reject(tx: Tx, binding: Binding, event: Event, step: Step, code: str, reason: str) -> Ingested:
+    conversation, native_id, reason = (
+        clean((text or "")[: tx.policy.max_id_characters])
+        for text in (event.conversation, event.id, reason)
+    )
+    key = {"native_id": native_id, "account": binding.account, "conversation": conversation}
+    tx.put(schema.rejection, key | {"rule": step.code}, reason=reason, at=tx.now)
+    return Ingested("rejected", None, step.rule, (), code, reason)

@@ -1,0 +1,260 @@
+"""Runs commands and queries, and lets concurrent callers share a commit.
+
+A lone caller commits on its own thread. Callers that overlap queue for the writer thread, which
+commits whatever gathered during the commit before; there is no timer. Nobody hears back, and no
+listener is told, until the commit is durable.
+"""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from queue import SimpleQueue
+from threading import Lock, Thread
+from typing import Any, Generic, TypeVar, cast
+
+from botpost.errors import Refused
+from botpost.statemachines.compiler import Step
+from botpost.store import schema
+from botpost.store.engines.base import Connection, Engine, Scope
+from botpost.store.transaction import Cache, Setting, Tx
+
+T = TypeVar("T")
+
+_GROUP_JOBS = 256
+_RECENT_ANSWERS = 50_000
+
+_log = logging.getLogger("botpost.store")
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    """What listeners are told. It holds no message text."""
+
+    signals: Collection[str]
+    """`turn` and `send` mean that there may be such work; `authority`, that some changed."""
+    steps: Sequence[Step] = ()
+    seconds: float = 0
+
+
+class Job(Generic[T]):
+    __slots__ = ("args", "command", "operator", "outcome", "report", "scope", "waiter")
+
+    outcome: Any
+    report: Callable[[list["Job[Any]"]], None]
+    """Tells the waiters. Jobs with the same one are reported in one call."""
+    waiter: Any
+
+    def __init__(
+        self,
+        command: Callable[..., T | Refused],
+        args: tuple[Any, ...],
+        scope: Scope = None,
+        operator: str | None = None,
+    ) -> None:
+        self.command = command
+        self.args = args
+        self.scope = scope
+        self.operator = operator
+
+    def result(self) -> T:
+        if isinstance(self.outcome, BaseException):
+            raise self.outcome
+        return cast(T, self.outcome)
+
+
+def _release_threads(jobs: list[Job[Any]]) -> None:
+    for job in jobs:
+        job.waiter.release()
+
+
+def _record_rule_names(tx: Tx) -> None:
+    for code in _unnamed_rules(tx):
+        tx.add(schema.rule, {"code": code, "name": tx.spec.names[code]})
+
+
+def _unnamed_rules(tx: Tx) -> set[int]:
+    return tx.spec.names.keys() - {row.code for row in tx.rows(schema.rule)}
+
+
+class Database:
+    def __init__(self, engine: Engine, setting: Setting, *, create: bool = True) -> None:
+        self.engine = engine
+        self.setting = setting
+        self.listeners: list[Callable[[Commit], None]] = []
+        self.recent: dict[Hashable, Any] = {}
+        """Answers to recent deliveries, for as long as the epoch stays."""
+        self.closed = False
+        self._epoch = -1
+        self._writer: tuple[Connection, Cache] | None = None
+        self._readers: deque[tuple[Connection, Cache]] = deque()
+        self._writing = Lock()
+        self._contended = False
+        self._queue: SimpleQueue[Job[Any] | None] = SimpleQueue()
+        self._submitting = Lock()
+        self._thread: Thread | None = None
+        try:
+            engine.prepare(create=create)
+            if self.read(_unnamed_rules):
+                self.write(Job(_record_rule_names, ()))
+        except Exception as error:
+            self.close()
+            raise self._explained(error) from error.__cause__
+        engine.watch(lambda signals: self._tell(Commit(signals)))
+
+    def read(self, query: Callable[..., T], /, *args: Any) -> T:
+        self._check_open()
+        connection = None
+        try:
+            try:
+                connection, cache = self._readers.pop()
+            except IndexError:
+                connection, cache = self.engine.connect(), Cache()
+            tx = Tx(connection, cache, self.setting, connection.begin_read())
+            try:
+                return query(tx, *args)
+            finally:
+                connection.rollback()
+                if not self.closed:
+                    self._readers.append((connection, cache))
+                    connection = None
+                if tx.fired and self.listeners:
+                    self._tell(Commit((), tx.fired))
+        except Exception as error:
+            raise self._explained(error) from error.__cause__
+        finally:
+            if connection:
+                connection.close()
+
+    def write(self, job: Job[T]) -> T:
+        if self._contended or not self._writing.acquire(blocking=False):
+            job.report, job.waiter = _release_threads, Lock()
+            job.waiter.acquire()
+            self.submit(job)
+            job.waiter.acquire()
+        else:
+            try:
+                self._check_open()
+                self._commit([job])
+            finally:
+                self._writing.release()
+        return job.result()
+
+    def submit(self, job: Job[Any]) -> None:
+        """Queue a job without blocking. Its `report` is called on the writer thread."""
+        with self._submitting:
+            self._check_open()
+            if self._thread is None:
+                self._thread = Thread(target=self._write_queued, name="botpost-writer", daemon=True)
+                self._thread.start()
+            self._queue.put(job)
+
+    def _write_queued(self) -> None:
+        queue, stopping = self._queue, False
+        while not stopping:
+            taken = [queue.get()]
+            with self._writing:
+                taken += [queue.get() for _ in range(min(queue.qsize(), _GROUP_JOBS))]
+                jobs = [job for job in taken if job]
+                stopping = len(jobs) < len(taken)
+                self._contended = len(jobs) > 1
+                if jobs:
+                    self._commit(jobs)
+            reports: dict[Callable[[list[Job[Any]]], None], list[Job[Any]]] = {}
+            for job in jobs:
+                reports.setdefault(job.report, []).append(job)
+            for report, done in reports.items():
+                report(done)
+
+    def _commit(self, jobs: list[Job[Any]]) -> None:
+        started = time.perf_counter()
+        tx = None
+        try:
+            if self._writer is None:
+                self._writer = self.engine.connect(), Cache()
+            connection, cache = self._writer
+            tx = Tx(connection, cache, self.setting, connection.begin(_scope(jobs)))
+            for job in jobs:
+                _run(tx, job)
+            tx.flush()
+            connection.commit(tx.signals)
+        except BaseException as error:
+            self._abandon()
+            if not isinstance(error, Exception):
+                raise
+            refusal = self.engine.refusal(error)
+            for job in jobs:
+                if tx and jobs[1:] and not refusal:
+                    self._commit([job])  # alone, so that one caller's fault fails no other
+                else:
+                    job.outcome = refusal or error
+            return
+        self._remember(tx)
+        if self.listeners:
+            self._tell(Commit(tx.signals, tx.fired, time.perf_counter() - started))
+
+    def _abandon(self) -> None:
+        if self._writer:
+            connection, self._writer = self._writer[0], None
+            try:
+                connection.rollback()
+                self._writer = connection, Cache()
+            except Exception:
+                connection.close()
+
+    def _remember(self, tx: Tx) -> None:
+        if tx.epoch != self._epoch:
+            self._epoch, self.recent = tx.epoch, {}
+        if tx.recent and "authority" not in tx.signals:
+            self.recent.update(tx.recent)
+            if len(self.recent) > _RECENT_ANSWERS:
+                self.recent = dict(islice(self.recent.items(), _RECENT_ANSWERS // 4, None))
+
+    def _tell(self, commit: Commit) -> None:
+        for listener in tuple(self.listeners):
+            try:
+                listener(commit)
+            except Exception as error:
+                _log.error("a commit listener raised %s", type(error).__name__)
+
+    def _explained(self, error: Exception) -> Exception:
+        return self.engine.refusal(error) or error
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise Refused("closed", "The store is closed. Open it again.")
+
+    def close(self) -> None:
+        """Jobs that are already queued still commit."""
+        with self._submitting:
+            self.closed = True
+            self._queue.put(None)
+        if self._thread:
+            self._thread.join()
+        self.engine.close()
+        with self._writing:
+            self.recent = {}
+            while self._readers:
+                self._readers.pop()[0].close()
+            if self._writer:
+                self._writer[0].close()
+                self._writer = None
+
+
+def _scope(jobs: list[Job[Any]]) -> Scope:
+    if len(jobs) == 1:
+        return jobs[0].scope
+    scopes = [job.scope for job in jobs]
+    return None if None in scopes else {name for scope in scopes for name in scope or ()}
+
+
+def _run(tx: Tx, job: Job[Any]) -> None:
+    writes, tx.operator = tx.writes, job.operator
+    try:
+        job.outcome = job.command(tx, *job.args)
+    except Refused as refusal:
+        if tx.writes != writes:
+            raise
+        job.outcome = refusal

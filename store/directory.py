@@ -1,0 +1,160 @@
+"""Who may do what: a snapshot of the authority tables at one epoch.
+
+Every transaction reads the epoch under its lock, and a snapshot of another epoch is never used.
+So no write rests on authority that another process has revoked.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from botpost.errors import Refused
+from botpost.policy import Trigger, WakePolicy
+from botpost.provider import Capabilities, Order
+from botpost.store import schema
+from botpost.store.statements import Row
+
+EVERY = "*"
+LOCAL = 0
+"""The account of a Channel."""
+
+_DEFAULT_WAKE_POLICY = WakePolicy()
+
+
+def not_found(kind: str, name: object) -> Refused:
+    return Refused("not-found", f"There is no {kind} {name!r}.", kind=kind, name=name)
+
+
+@dataclass(slots=True)
+class Actor:
+    id: int
+    kind: str
+    name: str
+    active: bool
+    revision: int
+    wake_policy: WakePolicy
+    triggers: list[Trigger] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Channel:
+    id: int
+    name: str
+    members: dict[int, str] = field(default_factory=dict)
+    """Each member's subscription."""
+
+
+@dataclass(slots=True)
+class Binding:
+    id: int
+    name: str
+    bot: Actor
+    channel: Channel | None
+    enabled: bool
+    revision: int
+    context: bool
+    capabilities: Capabilities
+    account: int
+    fingerprint: str
+    self_id: str
+    order: Order
+    connected_at: float
+    grants: dict[tuple[str, str], Row] = field(default_factory=dict)
+    humans: dict[str, Actor] = field(default_factory=dict)
+
+    def authority(self, conversation: str, kind: str = "receive") -> str:
+        if not (self.enabled and self.bot.active):
+            return "revoked"
+        grant = self.grants.get((kind, conversation))
+        if grant is None or grant.state == "none":
+            grant = self.grants.get((kind, EVERY))
+        if grant is None or grant.state == "none":
+            return "no-grant"
+        return "granted" if grant.state == "active" else "revoked"
+
+    def holds(self, conversation: str, kind: str = "receive", since: int | None = None) -> bool:
+        """Whether authority stands, and has stood without a break since that epoch."""
+        grants = (self.grants.get((kind, name)) for name in (conversation, EVERY))
+        broken = max(self.revision, self.bot.revision, *(g.revision for g in grants if g))
+        return self.authority(conversation, kind) == "granted" and (
+            since is None or broken <= since
+        )
+
+
+def _channels() -> Any:
+    return schema.conversation.select().where(schema.conversation.c.account == LOCAL)
+
+
+class Directory:
+    def __init__(
+        self, epoch: int, rows: Callable[..., list[Row]], query: Callable[..., list[Row]]
+    ) -> None:
+        self.epoch = epoch
+        self.paused = bool(rows(schema.store)[0].paused)
+        self.actors = {row.id: _actor(row) for row in rows(schema.actor)}
+        for row in rows(schema.trigger):
+            self.actors[row.bot].triggers.append(Trigger.model_validate_json(row.body))
+        self.channels = {row.id: Channel(row.id, row.name) for row in query(_channels)}
+        for row in rows(schema.member, present=1):
+            self.channels[row.channel].members[row.actor] = row.subscription
+        accounts = {row.id: row for row in rows(schema.account)}
+        bindings = {r.id: self._binding(r, accounts[r.account]) for r in rows(schema.binding)}
+        for row in rows(schema.grant):
+            bindings[row.binding].grants[row.kind, row.conversation] = row
+        for row in rows(schema.sender_map):
+            bindings[row.binding].humans[row.sender] = self.actors[row.actor]
+
+        self.actors_by_name = {actor.name: actor for actor in self.actors.values()}
+        self.channels_by_name = {channel.name: channel for channel in self.channels.values()}
+        self.bindings = {binding.name: binding for binding in bindings.values()}
+        enabled_last = sorted(bindings.values(), key=lambda binding: binding.enabled)
+        self.owners = {binding.account: binding for binding in enabled_last}
+        """Each account's Binding."""
+        self.voices = {(binding.account, binding.bot.id): binding for binding in enabled_last}
+        """The Binding through which a bot speaks on an account."""
+        self.fetches = any(b.capabilities.fetch == "supported" for b in bindings.values())
+        self.senders: dict[str, list[Binding]] = {}
+        """Our own accounts, by the id under which they send."""
+        for binding in self.owners.values():
+            self.senders.setdefault(binding.self_id, []).append(binding)
+
+    def _binding(self, row: Row, account: Row) -> Binding:
+        return Binding(
+            id=row.id,
+            name=row.name,
+            bot=self.actors[row.bot],
+            channel=self.channels.get(row.channel),
+            enabled=bool(row.enabled),
+            revision=row.revision,
+            context=bool(row.context),
+            capabilities=Capabilities.model_validate_json(row.capabilities),
+            account=account.id,
+            fingerprint=account.fingerprint,
+            self_id=account.self_id,
+            order=account.order_basis,
+            connected_at=account.connected_at,
+        )
+
+    def binding(self, name: str) -> Binding:
+        if name not in self.bindings:
+            raise not_found("account", name)
+        return self.bindings[name]
+
+    def actor(self, name: str, kind: str) -> Actor:
+        actor = self.actors_by_name.get(name)
+        if actor is None or actor.kind != kind:
+            raise not_found(kind, name)
+        return actor
+
+    def may_answer(self, bot: int, conversation: Row) -> bool:
+        """Whether a bot may now speak in a conversation or Channel."""
+        if conversation.account == LOCAL:
+            return self.actors[bot].active and bot in self.channels[conversation.id].members
+        binding = self.voices.get((conversation.account, bot))
+        return binding is not None and binding.holds(conversation.name)
+
+
+def _actor(row: Row) -> Actor:
+    stored = row.wake_policy
+    policy = WakePolicy.model_validate_json(stored) if stored else _DEFAULT_WAKE_POLICY
+    return Actor(row.id, row.kind, row.name, bool(row.active), row.revision, policy)

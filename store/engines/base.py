@@ -1,0 +1,67 @@
+"""What the store needs of a database."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+from botpost.errors import Refused
+from botpost.store.statements import Statements
+
+Scope = Collection[str] | None
+"""The native conversations that a command may change. None means anything."""
+
+
+class Connection(ABC):
+    """Used by one thread at a time."""
+
+    cursor: Any
+    """A DB-API cursor whose `execute` returns itself."""
+    statements: Statements
+
+    @abstractmethod
+    def begin(self, scope: Scope) -> int:
+        """Lock the scope against other writers, and return the store's epoch."""
+
+    @abstractmethod
+    def begin_read(self) -> int:
+        """Take a snapshot, and return its epoch."""
+
+    @abstractmethod
+    def now(self) -> float: ...
+
+    @abstractmethod
+    def next_event_id(self) -> int:
+        """Within one conversation, ids rise in the order of their commits."""
+
+    @abstractmethod
+    def commit(self, signals: Collection[str]) -> None: ...
+
+    @abstractmethod
+    def rollback(self) -> None:
+        """Does nothing if no transaction is open."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Engine(ABC):
+    path: Path | None = None
+    """The store's file, if it has one."""
+
+    @abstractmethod
+    def prepare(self, *, create: bool) -> None:
+        """Create or migrate the store. One that cannot be used is refused untouched."""
+
+    @abstractmethod
+    def connect(self) -> Connection: ...
+
+    @abstractmethod
+    def refusal(self, error: Exception) -> Refused | None:
+        """What a driver's error means to the caller. None means that it is a bug."""
+
+    def watch(self, notify: Callable[[Collection[str]], None]) -> None:  # noqa: B027
+        """Pass on the signals of other processes' commits, where the database can."""
+
+    def close(self) -> None:  # noqa: B027
+        """Stop watching."""

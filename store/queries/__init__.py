@@ -1,0 +1,1 @@
+"""Reads. Each is a function of a transaction, run on one snapshot."""

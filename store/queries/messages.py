@@ -1,0 +1,104 @@
+"""Reading messages: one by its id, a Channel, and a bot's Inbox."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from botpost.results import ChannelPage, InboxItem, Shown
+from botpost.store import schema
+from botpost.store.commands import attention, chains, speakers
+from botpost.store.commands.chains import Linked
+from botpost.store.commands.speakers import Who
+from botpost.store.directory import not_found
+from botpost.store.records import Chain
+from botpost.store.statements import param
+from botpost.store.transaction import Tx
+
+column = schema.attention.c
+
+
+def _shown(tx: Tx, chain: Chain) -> Shown:
+    if chain.message is None:
+        return Shown("purged" if chain.state == "purged" else "unresolved", None)
+    message = Linked(chains.event(tx, chain.message), chain)
+    rivals = chains.heads(chain) if chain.state == "conflict" else ()
+    return Shown(
+        chain.state,
+        chain.message,
+        message.source(tx) if chain.state == "current" else None,
+        tuple(message.source(tx, head.event) for head in rivals),
+    )
+
+
+def show(tx: Tx, message: int) -> Shown:
+    return _shown(tx, chains.linked(tx, message).chain)
+
+
+def show_native(tx: Tx, account: str, name: str, native_id: str) -> Shown:
+    conversation = chains.find_conversation(tx, tx.directory.binding(account).account, name) or 0
+    chain = chains.load(tx, conversation, native_id)
+    if chain.saved is None and not tx.get(
+        schema.echo, conversation=conversation, native_id=native_id
+    ):
+        raise not_found("message", native_id)
+    return _shown(tx, chain)
+
+
+def _placed() -> Any:
+    placement = schema.placement.c
+    return sa.select(placement.id, placement.message).where(placement.channel == param("channel"))
+
+
+def _placed_after() -> Any:
+    position = schema.placement.c.id
+    return _placed().where(position > param("after")).order_by(position).limit(param("limit"))
+
+
+def _placed_last() -> Any:
+    return _placed().order_by(schema.placement.c.id.desc()).limit(param("limit"))
+
+
+def read_channel(tx: Tx, who: Who, name: str, after: int | None, limit: int) -> ChannelPage:
+    channel = speakers.channel(tx, speakers.resolve(tx, who), name, "read").id
+    if after is None:
+        rows = tx.all(_placed_last, channel=channel, limit=limit)[::-1]
+    else:
+        rows = tx.all(_placed_after, channel=channel, after=after, limit=limit)
+    messages = (chains.linked(tx, row.message) for row in rows)
+    current = tuple(message.source(tx) for message in messages if message.standing == "current")
+    return ChannelPage(current, rows[-1].id if rows else after or 0)
+
+
+def _waiting() -> Any:
+    wakeup = schema.wakeup.c
+    lane = [column[name] == wakeup[name] for name in ("conversation", "bot", "thread")]
+    return (
+        schema.attention.select()
+        .join(schema.wakeup, sa.and_(*lane))
+        .where(schema.IS_WAITING, wakeup.bot == param("bot"))
+        .order_by(wakeup.message)
+        .limit(param("limit"))
+    )
+
+
+def _filed() -> Any:
+    return (
+        schema.attention.select()
+        .where(column.state == "filed", column.bot == param("bot"))
+        .order_by(column.message.desc())
+        .limit(param("limit"))
+    )
+
+
+def inbox(tx: Tx, who: Who, limit: int) -> list[InboxItem]:
+    """What waits for a turn, and then the newest of what was admitted without waking."""
+    bot, items = speakers.orchestrator(tx, who).actor.id, []
+    for row in (*tx.all(_waiting, bot=bot, limit=limit), *tx.all(_filed, bot=bot, limit=limit)):
+        conversation = tx.one(schema.conversation, id=row.conversation)
+        message = chains.linked(tx, row.message)
+        if message.standing == "current" and tx.directory.may_answer(bot, conversation):
+            binding = tx.directory.voices.get((conversation.account, bot))
+            source = message.source(tx, reasons=attention.reasons(row))
+            account = binding.name if binding else None
+            items.append(InboxItem(row.state, account, conversation.name, source))
+    return items[:limit]
