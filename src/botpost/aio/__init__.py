@@ -1,0 +1,16 @@
+"""The same calls as `botpost`, awaited: `async with botpost.aio.open("bot.db") as post`."""
+
+from botpost.aio.handles import Account, Assignment, Consumer, Member, Operator, Orchestrator, Turn
+from botpost.aio.post import Post, open
+
+__all__ = [
+    "Account",
+    "Assignment",
+    "Consumer",
+    "Member",
+    "Operator",
+    "Orchestrator",
+    "Post",
+    "Turn",
+    "open",
+]

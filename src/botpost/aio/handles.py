@@ -1,0 +1,138 @@
+"""The handles, awaited. Each call is the blocking handle's own, so no logic is here."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self, TypeVar
+
+from botpost.aio.bridge import Awaited, awaited, awaited_as, commit
+from botpost.events import Event
+from botpost.handles import account, actors, operator, turn
+from botpost.provider import Capabilities
+from botpost.results import ContextItem, Ingested, Source
+
+_A = TypeVar("_A", bound=account.Account)
+_O = TypeVar("_O", bound=operator.Operator)
+
+
+class _Bridge(Awaited[_A]):
+    @property
+    def name(self) -> str:
+        return self.sync.name
+
+    @property
+    def self_id(self) -> str:
+        return self.sync.self_id
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self.sync.capabilities
+
+    async def ingest(self, event: Event, *, history: bool = False) -> Ingested:
+        sync = self.sync
+        return sync._recall(event) or (await commit(sync._db, sync._job([event], None, history)))[0]
+
+    async def ingest_many(
+        self, events: Iterable[Event], *, cursor: str | None = None, history: bool = False
+    ) -> list[Ingested]:
+        sync = self.sync
+        return await commit(sync._db, sync._job(sync._batch(events), cursor, history))
+
+    cursor = awaited(account.Account.cursor)
+    show = awaited(account.Account.show)
+    refresh = awaited(account.Account.refresh)
+    next_attempt = awaited(account.Account.next_attempt)
+    record = awaited(account.Account.record)
+
+    async def consume(self) -> "Consumer":
+        return Consumer(await self._run(self.sync.consume), self._threads)
+
+
+class Account(_Bridge[account.Account]):
+    pass
+
+
+class Consumer(_Bridge[account.Consumer]):
+    renew = awaited(account.Consumer.renew)
+    release = awaited(account.Consumer.release)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_error: object) -> None:
+        await self.release()
+
+
+class Member(Awaited[actors.Member]):
+    read = awaited(actors.Member.read)
+    send = awaited(actors.Member.send)
+
+
+class Orchestrator(Awaited[actors.Orchestrator]):
+    read = awaited(actors.Orchestrator.read)
+    send = awaited(actors.Orchestrator.send)
+    inbox = awaited(actors.Orchestrator.inbox)
+    post = awaited(actors.Orchestrator.post)
+
+
+class Assignment(Awaited[actors.Assignment]):
+    @property
+    def name(self) -> str:
+        return self.sync.name
+
+    read = awaited(actors.Assignment.read)
+    report = awaited(actors.Assignment.report)
+
+
+class Turn(Awaited[turn.Turn]):
+    def __init__(self, handle: turn.Turn, threads: ThreadPoolExecutor) -> None:
+        super().__init__(handle, threads)
+        self.id, self.tries, self.bot = handle.id, handle.tries, handle.bot
+        self.account, self.conversation = handle.account, handle.conversation
+        self.thread, self.history = handle.thread, handle.history
+        self.context: tuple[ContextItem, ...] = handle.context
+
+    @property
+    def messages(self) -> tuple[Source, ...]:
+        return self.sync.messages
+
+    reply = awaited(turn.Turn.reply)
+    send = awaited(turn.Turn.send)
+    post = awaited(turn.Turn.post)
+    read = awaited(turn.Turn.read)
+    inbox = awaited(turn.Turn.inbox)
+    assign = awaited_as(Assignment, turn.Turn.assign)
+    observe = awaited(turn.Turn.observe)
+    renew = awaited(turn.Turn.renew)
+    finish = awaited(turn.Turn.finish)
+    fail = awaited(turn.Turn.fail)
+    release = awaited(turn.Turn.release)
+
+
+class Operating(Awaited[_O]):
+    show = awaited(operator.Operator.show)
+    show_send = awaited(operator.Operator.show_send)
+    actors = awaited(operator.Operator.actors)
+    outbox = awaited(operator.Operator.outbox)
+    confirm = awaited(operator.Operator.confirm)
+    resend = awaited(operator.Operator.resend)
+    abandon = awaited(operator.Operator.abandon)
+    choose_head = awaited(operator.Operator.choose_head)
+    refresh = awaited(operator.Operator.refresh)
+    requeue = awaited(operator.Operator.requeue)
+    dismiss = awaited(operator.Operator.dismiss)
+    new_root = awaited(operator.Operator.new_root)
+    stop_turn = awaited(operator.Operator.stop_turn)
+    grant = awaited(operator.Operator.grant)
+    grant_service = awaited(operator.Operator.grant_service)
+    revoke = awaited(operator.Operator.revoke)
+    restore = awaited(operator.Operator.restore)
+    deactivate_bot = awaited(operator.Operator.deactivate_bot)
+    activate_bot = awaited(operator.Operator.activate_bot)
+    disable_account = awaited(operator.Operator.disable_account)
+    enable_account = awaited(operator.Operator.enable_account)
+    pause = awaited(operator.Operator.pause)
+    resume = awaited(operator.Operator.resume)
+
+
+class Operator(Operating[operator.Operator]):
+    pass

@@ -1,0 +1,108 @@
+"""Opening a store from asyncio."""
+
+import asyncio
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial, wraps
+from typing import Any, ParamSpec, Self
+
+from botpost import post
+from botpost.aio.bridge import awaited, awaited_as, new_threads
+from botpost.aio.handles import (
+    Account,
+    Assignment,
+    Member,
+    Operating,
+    Operator,
+    Orchestrator,
+    Turn,
+)
+from botpost.handles import actors, turn
+from botpost.store.database import Commit
+
+P = ParamSpec("P")
+
+
+def _turn(claimed: turn.Turn | None, threads: ThreadPoolExecutor) -> Turn | None:
+    return Turn(claimed, threads) if claimed else None
+
+
+def _session(
+    session: actors.Orchestrator | actors.Assignment, threads: ThreadPoolExecutor
+) -> Orchestrator | Assignment:
+    if isinstance(session, actors.Assignment):
+        return Assignment(session, threads)
+    return Orchestrator(session, threads)
+
+
+class Post(Operating[post.Post]):
+    add_bot = awaited(post.Post.add_bot)
+    add_account = awaited_as(Account, post.Post.add_account)
+    connect = awaited_as(Account, post.Post.connect)
+    map_sender = awaited(post.Post.map_sender)
+    add_channel = awaited(post.Post.add_channel)
+    join = awaited(post.Post.join)
+    leave = awaited(post.Post.leave)
+    subscribe = awaited(post.Post.subscribe)
+    set_wake_policy = awaited(post.Post.set_wake_policy)
+    add_trigger = awaited(post.Post.add_trigger)
+    remove_trigger = awaited(post.Post.remove_trigger)
+
+    account = awaited_as(Account, post.Post.account)
+    human = awaited_as(Member, post.Post.human)
+    system = awaited_as(Member, post.Post.system)
+    operator = awaited_as(Operator, post.Post.operator)
+    orchestrator = awaited_as(Orchestrator, post.Post.orchestrator)
+    session = awaited_as(_session, post.Post.session)
+
+    claim = awaited_as(_turn, post.Post.claim)
+    dispatch = awaited(post.Post.dispatch)
+    sweep = awaited(post.Post.sweep)
+    recover = awaited(post.Post.recover)
+
+    def listen(self, listener: Callable[[Commit], None]) -> Callable[[], None]:
+        """The listener is called on the running loop."""
+        loop = asyncio.get_running_loop()
+
+        def on_loop(commit: Commit) -> None:
+            loop.call_soon_threadsafe(listener, commit)
+
+        return self.sync.listen(on_loop)
+
+    async def close(self) -> None:
+        await self._run(self.sync.close)
+        self._threads.shutdown(wait=False)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_error: object) -> None:
+        await self.close()
+
+
+class Opening:
+    """Await it, or use it with `async with`."""
+
+    def __init__(self, open_blocking: Callable[[], post.Post]) -> None:
+        self._open_blocking = open_blocking
+
+    def __await__(self) -> Generator[Any, None, Post]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Post:
+        self._post = Post(await asyncio.to_thread(self._open_blocking), new_threads())
+        return self._post
+
+    async def __aexit__(self, *_error: object) -> None:
+        await self._post.close()
+
+
+def _opening(open_blocking: Callable[P, post.Post]) -> Callable[P, Opening]:
+    @wraps(open_blocking)
+    def open(*args: P.args, **kwargs: P.kwargs) -> Opening:
+        return Opening(partial(open_blocking, *args, **kwargs))
+
+    return open
+
+
+open = _opening(post.open)

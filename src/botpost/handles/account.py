@@ -1,0 +1,123 @@
+"""An account's handle: the Bridge through which a provider's events come in."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Self
+
+from botpost.errors import invalid
+from botpost.events import Event, Id, Message
+from botpost.handles import reading
+from botpost.handles.base import Handle, Hub, checked
+from botpost.handles.courier import Courier
+from botpost.provider import Capabilities, SendOutcome
+from botpost.results import Attempt, Ingested, Shown
+from botpost.statemachines.content import clean, past_limit
+from botpost.store.commands import consumers, dispatch, ingress
+from botpost.store.commands.consumers import Bridge
+from botpost.store.database import Job
+from botpost.store.directory import Binding
+from botpost.store.queries import messages
+
+
+class Account(Handle):
+    name: str
+    self_id: str
+    capabilities: Capabilities
+
+    def __init__(self, hub: Hub, binding: Binding, consumer: str | None = None) -> None:
+        super().__init__(hub)
+        self.name, self.self_id = binding.name, binding.self_id
+        self.capabilities = binding.capabilities
+        self._binding = binding
+        self._bridge = Bridge(binding.name, binding.fingerprint, consumer)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    def ingest(self, event: Event, *, history: bool = False) -> Ingested:
+        """Commit one event. When this returns, the delivery may be acknowledged."""
+        return self._recall(event) or self._db.write(self._job([event], None, history))[0]
+
+    def ingest_many(
+        self, events: Iterable[Event], *, cursor: str | None = None, history: bool = False
+    ) -> list[Ingested]:
+        """Commit events and the cursor together. Gives one result per event, in order."""
+        return self._db.write(self._job(self._batch(events), cursor, history))
+
+    def _recall(self, event: Event) -> Ingested | None:
+        if type(event) is Message:
+            key, content = ingress.recent_key(self._bridge, event)
+            recent: ingress.Recent | None = self._db.recent.get(key)
+            if recent and recent.content == content:
+                return recent.answer
+        return None
+
+    def _batch(self, events: Iterable[Event]) -> list[Event]:
+        limit = self._db.setting.policy.max_batch_events
+        if not isinstance(events, Iterable) or isinstance(events, Event):
+            raise invalid("events", "must be a list of events")
+        batch = list(islice(events, limit + 1))
+        if len(batch) > limit:
+            raise past_limit("events", limit, "events a batch")
+        return batch
+
+    def _job(
+        self, events: Sequence[Event], cursor: str | None, history: bool
+    ) -> Job[list[Ingested]]:
+        scope = set()
+        for event in events:
+            if type(event) not in ingress.EVENT_TYPES:
+                raise invalid("events", f"{type(event).__name__} is no Message, Edit or Retraction")
+            scope.add(event.conversation or "")
+        if cursor is not None and (not isinstance(cursor, str) or clean(cursor) != cursor):
+            raise invalid("cursor", "must be a string with no NUL or lone surrogate")
+        args = self._bridge, events, "history" if history else "live", cursor
+        return Job(ingress.ingest, args, None if self._binding.channel else scope)
+
+    def cursor(self) -> str | None:
+        """The cursor that was last committed for this account's fingerprint."""
+        return self._db.read(consumers.cursor, self._bridge)
+
+    @checked
+    def show(self, conversation: Id, id: Id) -> Shown:
+        return self._db.read(messages.show_native, self.name, conversation, id)
+
+    @checked
+    def refresh(self, conversation: Id, id: Id) -> Ingested:
+        """Fetch one message from the provider, and commit what it shows."""
+        return reading.refresh(self._hub, self.name, conversation, id)
+
+    def consume(self) -> "Consumer":
+        """Take the exclusive lease of an account that polls or holds a socket."""
+        consumer = Consumer(self._hub, self._binding, self._db.setting.tokens())
+        consumer.renew()
+        return consumer
+
+    def next_attempt(self) -> Attempt | None:
+        """For a host that calls the provider itself: commit an attempt, then `record` its end."""
+        return Courier(self._hub).next_attempt([self.name])
+
+    def record(self, attempt: Attempt, outcome: SendOutcome) -> str:
+        """Returns the send's state."""
+        if not isinstance(attempt, Attempt) or attempt.account != self.name:
+            raise invalid("attempt", "must come from this account's next_attempt()")
+        return self._write(dispatch.record, attempt, outcome)
+
+
+class Consumer(Account):
+    """An account, with its consumer lease. Renew it well within `consumer_lease_seconds`."""
+
+    def renew(self) -> None:
+        self._write(consumers.consume, self._bridge)
+        self._hub.leases[self.name] = self._bridge.consumer
+
+    def release(self) -> None:
+        if self._hub.leases.get(self.name) == self._bridge.consumer:
+            self._hub.leases[self.name] = None
+        self._write(consumers.release, self._bridge)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.release()

@@ -1,0 +1,63 @@
+"""What all the handles of one open store share."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, wraps
+from typing import Annotated, Any, ParamSpec, TypeVar
+
+from pydantic import ConfigDict, Field, ValidationError, validate_call
+
+from botpost.errors import Refused, from_validation, invalid
+from botpost.provider import Provider, Upload
+from botpost.store.database import Database, Job
+from botpost.store.engines.base import Scope
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+RowId = Annotated[int, Field(strict=True, ge=0, lt=2**63)]
+Limit = Annotated[int, Field(strict=True, ge=1, le=10_000)]
+
+
+@dataclass(slots=True)
+class Hub:
+    db: Database
+    providers: dict[str, Provider] = field(default_factory=dict)
+    """The adapters registered in this process, by account."""
+    leases: dict[str, str | None] = field(default_factory=dict)
+    """For each exclusive account, the consumer token that this process holds."""
+    fetching: bool = False
+    """Whether any of those providers can fetch."""
+    locate: Callable[[dict[str, Any]], Upload] | None = None
+
+
+class Handle:
+    def __init__(self, hub: Hub, operator: str | None = None) -> None:
+        self._hub = hub
+        self._db = hub.db
+        self._operator = operator
+
+    def _write(self, command: Callable[..., T | Refused], *args: Any, scope: Scope = None) -> T:
+        return self._db.write(Job(command, args, scope, self._operator))
+
+
+def checked(method: Callable[P, T]) -> Callable[P, T]:
+    """Check a call's arguments against its annotations, and refuse bad ones by name."""
+
+    @cache
+    def validating() -> Callable[P, T]:  # built on first use, to keep the import quick
+        return validate_call(config=ConfigDict(arbitrary_types_allowed=True))(method)
+
+    @wraps(method)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return validating()(*args, **kwargs)
+        except ValidationError as error:
+            first = error.errors(include_url=False, include_input=False)[0]
+            names, where = list(inspect.signature(method).parameters), first["loc"][0]
+            if isinstance(where, int) and where < len(names):
+                raise invalid(names[where], first["msg"]) from None
+            raise from_validation(error) from None
+
+    return call

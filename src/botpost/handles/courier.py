@@ -1,0 +1,82 @@
+"""Carries one send: fetch first, commit the attempt, call the provider, record the answer."""
+
+import logging
+import time
+from collections.abc import Collection
+
+from botpost.errors import Refused
+from botpost.handles import reading
+from botpost.handles.base import Handle
+from botpost.provider import NotSent, ProviderError, Rejected, SendOutcome, Unknown
+from botpost.results import Attempt, Dispatched
+from botpost.store.commands import dispatch
+from botpost.store.commands.dispatch import Due, Sender
+from botpost.store.engines.base import Scope
+
+_RECORD_TRIES = 5
+
+_log = logging.getLogger("botpost.outbox")
+
+
+class Courier(Handle):
+    def accounts(self) -> list[str]:
+        """Those that this process can send for: it has the provider, and any lease."""
+        return [name for name in tuple(self._hub.providers) if self._hub.leases.get(name, True)]
+
+    def sweep(self) -> None:
+        while self._db.read(dispatch.needs_sweep):
+            self._write(dispatch.sweep)
+
+    def due(self, accounts: Collection[str], limit: int) -> list[Due]:
+        return self._db.read(dispatch.due, accounts, limit)
+
+    def _sender(self, account: str) -> Sender:
+        return Sender(self._hub.leases.get(account), self._hub.locate)
+
+    def begin(self, due: Due) -> Attempt | None:
+        unfetched = reading.fetch_sources(self._hub, due.fetches)
+        sender = self._sender(due.account)
+        return self._write(dispatch.begin, due, sender, unfetched, scope=due.scope)
+
+    def next_attempt(self, accounts: Collection[str]) -> Attempt | None:
+        self.sweep()
+        while due := self.due(accounts, 1):
+            if attempt := self.begin(due[0]):
+                return attempt
+        return None
+
+    def carry(self, attempt: Attempt, scope: Scope = None) -> Dispatched:
+        return Dispatched(attempt, self.record(attempt, self.call(attempt, scope), scope))
+
+    def call(self, attempt: Attempt, scope: Scope) -> SendOutcome:
+        provider, sender = self._hub.providers[attempt.account], self._sender(attempt.account)
+        try:
+            prepared = provider.prepare(attempt.outgoing)
+            if prepared is not None and not self._write(
+                dispatch.recheck, attempt, sender, scope=scope
+            ):
+                return NotSent("fenced")
+        except ProviderError as error:
+            reason = error.reason
+            return Rejected(reason) if error.permanent else NotSent(reason, error.retry_after)
+        except Exception as error:
+            return NotSent(reading.reason_of(error))
+        try:
+            outcome = provider.send(attempt.outgoing, prepared)
+        except Exception as error:
+            return Unknown(reading.reason_of(error))
+        return (
+            outcome if isinstance(outcome, SendOutcome) else Unknown("the adapter gave no outcome")
+        )
+
+    def record(self, attempt: Attempt, outcome: SendOutcome, scope: Scope) -> str:
+        """A receipt is worth waiting for: without it the send would end `unknown`."""
+        for _ in range(_RECORD_TRIES - 1):
+            try:
+                return self._write(dispatch.record, attempt, outcome, scope=scope)
+            except Refused as refusal:
+                if not refusal.retryable:
+                    raise
+                _log.warning("send %d is not recorded yet: %s", attempt.send, refusal.code)
+                time.sleep(1)
+        return self._write(dispatch.record, attempt, outcome, scope=scope)

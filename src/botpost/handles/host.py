@@ -1,0 +1,79 @@
+"""The host's handle: it hands out the narrower ones, and runs the single steps of a loop."""
+
+from collections.abc import Callable
+from typing import Self
+
+from botpost.events import Id
+from botpost.handles import reading
+from botpost.handles.actors import Assignment, Orchestrator
+from botpost.handles.base import checked
+from botpost.handles.courier import Courier
+from botpost.handles.operator import Operator
+from botpost.handles.setup import Setup
+from botpost.handles.turn import Turn
+from botpost.results import Dispatched
+from botpost.store.commands import claims, speakers
+from botpost.store.commands.speakers import Named
+from botpost.store.database import Commit
+
+
+class Host(Setup):
+    @checked
+    def operator(self, name: Id) -> Operator:
+        """The handle of an operator whom the host has authenticated."""
+        return Operator(self._hub, name)
+
+    @checked
+    def session(self, name: Id) -> Orchestrator | Assignment:
+        """A Session's handle. What it may do follows from its stored ownership."""
+        who = Named("session", name)
+        role = self._db.read(speakers.role, who)
+        return (Orchestrator if role == "orchestrator" else Assignment)(self._hub, who)
+
+    @checked
+    def orchestrator(self, bot: Id) -> Orchestrator:
+        self._db.read(lambda tx: tx.directory.actor(bot, "bot"))
+        return Orchestrator(self._hub, Named("session", f"bot:{bot}"))
+
+    @checked
+    def claim(self, bot: Id | None = None) -> Turn | None:
+        """Start the next turn of this bot, or of any. None if nothing is ready."""
+        while lanes := self._db.read(claims.ready, bot and [bot], 1):
+            if claim := self._write(claims.claim, lanes[0], scope=lanes[0].scope):
+                return Turn(self._hub, reading.sync_history(self._hub, claim))
+        return None
+
+    def dispatch(self) -> Dispatched | None:
+        """Run the outbox until a connected provider has been called once, or nothing is due."""
+        courier = Courier(self._hub)
+        attempt = courier.next_attempt(courier.accounts())
+        return courier.carry(attempt) if attempt else None
+
+    def sweep(self) -> None:
+        """Apply what time has done: lapsed turns, silent attempts, old sends and echoes."""
+        Courier(self._hub).sweep()
+
+    def recover(self) -> bool:
+        """Give one unresolved or conflicting message its one fetch. False if none is due."""
+        return reading.recover(self._hub)
+
+    def listen(self, listener: Callable[[Commit], None]) -> Callable[[], None]:
+        """Be told after each commit. Returns the function that ends this.
+
+        A listener runs on the committing thread: it must be quick, and must not write. It can
+        miss nothing for good, because `claim` and `dispatch` read their work from the store.
+        """
+        self._db.listeners.append(listener)
+        return lambda: self._db.listeners.remove(listener)
+
+    def close(self) -> None:
+        """Close the store, and the providers that were connected to it."""
+        self._db.close()
+        while self._hub.providers:
+            self._hub.providers.popitem()[1].close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.close()

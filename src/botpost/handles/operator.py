@@ -1,0 +1,152 @@
+"""The operator's handle: it sees everything, and settles what failed closed."""
+
+from collections.abc import Sequence
+
+from botpost.errors import invalid
+from botpost.events import Id
+from botpost.handles import reading
+from botpost.handles.base import Handle, Limit, RowId, checked
+from botpost.results import Ingested, Send, Shown
+from botpost.store.commands import grants, repairs, turns
+from botpost.store.directory import EVERY
+from botpost.store.queries import messages, sends
+
+Conversations = Id | Sequence[Id]
+"""One conversation's native id, a list of them, or `*`."""
+
+
+def listed(conversations: Conversations) -> Sequence[str]:
+    return [conversations] if isinstance(conversations, str) else conversations
+
+
+class Operator(Handle):
+    """Each of its decisions is recorded under its name."""
+
+    @checked
+    def show(self, message: RowId) -> Shown:
+        return self._db.read(messages.show, message)
+
+    @checked
+    def show_send(self, send: RowId) -> Send:
+        return self._db.read(sends.send, send)
+
+    def actors(self) -> dict[str, str]:
+        """Each actor's name, and whether it is a `bot`, a `human` or a `system`."""
+        return self._db.read(lambda tx: {a.name: a.kind for a in tx.directory.actors.values()})
+
+    @checked
+    def outbox(self, *, after: RowId = 0, limit: Limit = 1_000) -> list[Send]:
+        """Sends, oldest first."""
+        return self._db.read(sends.page, after, limit)
+
+    @checked
+    def confirm(self, send: RowId) -> str:
+        """An `unknown` send did arrive. Returns its state."""
+        return self._write(repairs.resolve_send, send, "confirm")
+
+    @checked
+    def resend(self, send: RowId) -> str:
+        """Send it again, if the fence allows. An `unknown` one may then arrive twice."""
+        return self._write(repairs.resolve_send, send, "resend")
+
+    @checked
+    def abandon(self, send: RowId) -> str:
+        return self._write(repairs.resolve_send, send, "abandon")
+
+    @checked
+    def choose_head(self, revision: RowId) -> Ingested:
+        """End a Revision Conflict with the `revision` of one of the heads that `show` lists."""
+        return self._write(repairs.choose_head, revision)
+
+    @checked
+    def refresh(self, account: Id, conversation: Id, id: Id) -> Ingested:
+        """Fetch one message from its provider, and commit what it shows."""
+        return reading.refresh(self._hub, account, conversation, id)
+
+    @checked
+    def requeue(self, message: RowId, *, bot: Id | None = None) -> tuple[str, ...]:
+        """Offer a parked or filed message to a turn. Returns the bots that woke."""
+        return self._write(repairs.decide_attention, message, bot, "requeue")
+
+    @checked
+    def dismiss(self, message: RowId, *, bot: Id | None = None) -> None:
+        """Knowingly leave a parked, filed or hop-limited message."""
+        self._write(repairs.decide_attention, message, bot, "dismiss")
+
+    @checked
+    def new_root(self, message: RowId) -> tuple[str, ...]:
+        """Start a new causation chain at a message. Returns the bots that woke."""
+        return self._write(repairs.new_root, message)
+
+    @checked
+    def stop_turn(self, turn: RowId) -> None:
+        """Its commands get `turn-expired`, and its sources are parked."""
+        self._write(turns.stop, turn)
+
+    @checked
+    def grant(self, account: Id, *, conversations: Conversations) -> None:
+        """Let an account receive and reply there. This never undoes `revoke`."""
+        self._write(grants.change, account, "grant", ["receive"], listed(conversations))
+
+    @checked
+    def grant_service(self, account: Id, *, conversations: Conversations) -> None:
+        """Let an account's bot post there unprompted."""
+        self._write(grants.change, account, "grant", ["post"], listed(conversations))
+
+    @checked
+    def revoke(
+        self, account: Id, *, conversations: Conversations = EVERY, service_only: bool = False
+    ) -> None:
+        """Nothing more comes in from there, and no send that has not begun will leave."""
+        kinds = ["post"] if service_only else grants.KINDS
+        self._write(grants.change, account, "revoke", kinds, listed(conversations))
+
+    @checked
+    def restore(self, account: Id, *, conversations: Conversations = EVERY) -> None:
+        """Bring back revoked or suspended Grants. Sends that they stopped stay stopped."""
+        self._write(grants.change, account, "restore", grants.KINDS, listed(conversations))
+
+    @checked
+    def deactivate_bot(self, bot: Id) -> None:
+        self._write(repairs.switch_bot, bot, False)
+
+    @checked
+    def activate_bot(self, bot: Id) -> None:
+        self._write(repairs.switch_bot, bot, True)
+
+    @checked
+    def disable_account(self, account: Id) -> None:
+        self._write(repairs.switch_account, account, False)
+
+    @checked
+    def enable_account(self, account: Id) -> None:
+        self._write(repairs.switch_account, account, True)
+
+    @checked
+    def pause(
+        self,
+        account: Id | None = None,
+        conversation: Id | None = None,
+        *,
+        channel: Id | None = None,
+    ) -> None:
+        """Hold turns and sends in a conversation, a Channel, or everywhere. Ingress goes on."""
+        self._write(repairs.set_paused, *_place(account, conversation, channel), True)
+
+    @checked
+    def resume(
+        self,
+        account: Id | None = None,
+        conversation: Id | None = None,
+        *,
+        channel: Id | None = None,
+    ) -> None:
+        self._write(repairs.set_paused, *_place(account, conversation, channel), False)
+
+
+def _place(
+    account: str | None, conversation: str | None, channel: str | None
+) -> tuple[str | None, str | None]:
+    if bool(account) != bool(conversation) or (account and channel):
+        raise invalid("conversation", "name an account and its conversation, a channel, or nothing")
+    return account, conversation or channel

@@ -1,0 +1,89 @@
+"""Bounded reads from a provider, each made between two transactions."""
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import TypeVar
+
+from botpost.errors import Refused
+from botpost.handles.base import Hub
+from botpost.provider import NotSent, Provider, ProviderError
+from botpost.results import Ingested
+from botpost.store.commands import claims, reconcile
+from botpost.store.commands.claims import Claim
+from botpost.store.commands.reconcile import Fetch
+from botpost.store.database import Job
+
+T = TypeVar("T")
+
+_log = logging.getLogger("botpost.providers")
+
+
+def reason_of(error: Exception) -> str:
+    """Another exception's own text might hold a secret, so only its type is kept."""
+    return error.reason if isinstance(error, ProviderError) else type(error).__name__
+
+
+def _read(hub: Hub, account: str, read: Callable[[Provider], T]) -> T:
+    if account not in hub.providers:
+        advice = f"No provider is registered for {account!r} in this process. Connect it."
+        raise Refused("provider-unavailable", advice, reason="provider-unavailable")
+    try:
+        return read(hub.providers[account])
+    except Exception as error:
+        reason, wait = reason_of(error), getattr(error, "retry_after", None)
+        _log.warning("a read from %r failed: %r", account, reason)
+        advice = f"The provider could not be read ({reason}). Try again."
+        raise Refused("provider-unavailable", advice, reason=reason, retry_after=wait) from None
+
+
+def fetch(hub: Hub, plan: Fetch) -> Ingested:
+    events = _read(hub, plan.bridge.account, lambda provider: list(provider.fetch(plan.route)))
+    result = hub.db.write(Job(reconcile.commit_fetch, (plan, events)))
+    if result is None:
+        advice = "The provider did not return that message."
+        raise Refused("provider-unavailable", advice, reason="not-returned")
+    return result
+
+
+def refresh(hub: Hub, account: str, conversation: str, native_id: str) -> Ingested:
+    return fetch(hub, hub.db.read(reconcile.plan_refresh, account, conversation, native_id))
+
+
+def fetch_sources(hub: Hub, plans: Iterable[Fetch]) -> NotSent | None:
+    """Why the sources of a send could not all be checked, if they could not."""
+    for plan in plans:
+        try:
+            result = fetch(hub, plan)
+        except Refused as refusal:
+            reason = refusal.details.get("reason", refusal.code)
+            return NotSent(f"fetch failed: {reason}", refusal.details.get("retry_after"))
+        if result.outcome == "rejected":
+            return NotSent(f"fetch failed: {result.code}")
+    return None
+
+
+def recover(hub: Hub) -> bool:
+    """Give one unresolved or conflicting chain its one fetch. False if none is due."""
+    for account in tuple(hub.providers):
+        if chain := hub.db.read(reconcile.next_recovery, account):
+            if hub.db.write(Job(reconcile.take_recovery, (chain.conversation, chain.native_id))):
+                try:
+                    refresh(hub, account, chain.name, chain.native_id)
+                except Refused as refusal:
+                    _log.info("recovery on %r gave up: %s", account, refusal.code)
+            return True
+    return False
+
+
+def sync_history(hub: Hub, claim: Claim) -> Claim:
+    """If history cannot be read, the turn goes on, and says so."""
+    sync, limit = claim.history, hub.db.setting.policy.history_items
+    if isinstance(sync, str):
+        return claim
+    try:
+        page = _read(hub, sync.bridge.account, lambda p: p.history(sync.route, sync.cursor, limit))
+        hub.db.write(Job(reconcile.commit_history, (sync, page), claim.scope))
+        return hub.db.write(Job(claims.after_sync, (claim,), claim.scope))
+    except Refused:
+        return replace(claim, history="unavailable")

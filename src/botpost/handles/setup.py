@@ -1,0 +1,144 @@
+"""The host's set-up calls. Each is safe to repeat at every start."""
+
+from collections.abc import Sequence
+
+from botpost.errors import Refused
+from botpost.events import Id
+from botpost.handles.account import Account
+from botpost.handles.actors import Member
+from botpost.handles.base import checked
+from botpost.handles.operator import Conversations, Operator
+from botpost.policy import Subscription, Trigger, WakePolicy
+from botpost.provider import Capabilities, Identity, Order, Provider, ProviderError, fingerprint
+from botpost.store.commands import setup
+from botpost.store.commands.speakers import Named
+
+_fingerprint_of = fingerprint
+
+
+class Setup(Operator):
+    @checked
+    def add_bot(self, name: Id) -> None:
+        self._write(setup.add_actor, "bot", name)
+
+    @checked
+    def human(self, name: Id) -> Member:
+        """The handle of a Human whom the host has authenticated."""
+        return self._member("human", name)
+
+    @checked
+    def system(self, name: Id) -> Member:
+        """The handle of a named system capability, such as a scheduler."""
+        return self._member("system", name)
+
+    def _member(self, kind: str, name: str) -> Member:
+        self._write(setup.add_actor, kind, name)
+        return Member(self._hub, Named(kind, name))
+
+    @checked
+    def add_account(
+        self,
+        name: Id,
+        *,
+        bot: Id,
+        self_id: Id,
+        order: Order = "version",
+        capabilities: Capabilities | None = None,
+        fingerprint: Id | None = None,
+        context: bool = False,
+        channel: Id | None = None,
+    ) -> Account:
+        """Bind an account whose provider the host talks to itself. This grants nothing.
+
+        Messages go to the bot's Inbox, or to `channel`. With `context`, those that do not
+        address the bot are shown to its next turn.
+        """
+        identity = Identity(
+            self_id=self_id,
+            fingerprint=fingerprint or _fingerprint_of(name, self_id),
+            order=order,
+            capabilities=capabilities or Capabilities(),
+        )
+        return self._bind(name, bot, identity, context, channel)
+
+    @checked
+    def connect(
+        self,
+        provider: Provider,
+        *,
+        bot: Id,
+        conversations: Conversations = (),
+        name: Id | None = None,
+        context: bool = False,
+        channel: Id | None = None,
+    ) -> Account:
+        """Authenticate a provider, bind it to a bot, and grant it these conversations."""
+        try:
+            identity = provider.identify()
+        except ProviderError as error:
+            advice = f"{provider.name} did not authenticate ({error.reason}). Check its settings."
+            raise Refused("provider-unavailable", advice, reason=error.reason) from None
+        account = self._bind(name or provider.name, bot, identity, context, channel)
+        self.grant(account.name, conversations=conversations)
+        provider.attach(account)
+        self._hub.providers[account.name] = provider
+        self._hub.fetching |= identity.capabilities.fetch == "supported"
+        return account
+
+    def _bind(
+        self, name: str, bot: str, identity: Identity, context: bool, channel: str | None
+    ) -> Account:
+        self._write(setup.add_account, name, bot, identity, context, channel)
+        if identity.capabilities.exclusive:
+            self._hub.leases.setdefault(name, None)
+        else:
+            self._hub.leases.pop(name, None)
+        return self.account(name)
+
+    @checked
+    def account(self, name: Id) -> Account:
+        return Account(self._hub, self._db.read(lambda tx: tx.directory.binding(name)))
+
+    @checked
+    def map_sender(self, account: Id, sender: Id, *, human: Id) -> None:
+        """From now on, this sender's messages are authored by that Human."""
+        self._write(setup.map_sender, account, sender, human)
+
+    @checked
+    def add_channel(
+        self,
+        name: Id,
+        *,
+        humans: Sequence[Id] = (),
+        bots: Sequence[Id] = (),
+        systems: Sequence[Id] = (),
+    ) -> None:
+        """Bots start out subscribed to mentions."""
+        self._write(setup.add_channel, name, {"human": humans, "bot": bots, "system": systems})
+
+    @checked
+    def join(self, channel: Id, actor: Id) -> None:
+        self._write(setup.set_membership, channel, actor, True)
+
+    @checked
+    def leave(self, channel: Id, actor: Id) -> None:
+        """`add_channel` does not bring the actor back. `join` does."""
+        self._write(setup.set_membership, channel, actor, False)
+
+    @checked
+    def subscribe(self, channel: Id, bot: Id, to: Subscription) -> None:
+        self._write(setup.subscribe, channel, bot, to)
+
+    @checked
+    def set_wake_policy(self, bot: Id, policy: WakePolicy) -> None:
+        """It applies to what is admitted from now on."""
+        self._write(setup.set_wake_policy, bot, policy)
+
+    @checked
+    def add_trigger(self, bot: Id, trigger: Trigger) -> None:
+        """Replaces the bot's Trigger of that name."""
+        self._write(setup.add_trigger, bot, trigger)
+
+    @checked
+    def remove_trigger(self, bot: Id, name: Id) -> None:
+        self._write(setup.remove_trigger, bot, name)

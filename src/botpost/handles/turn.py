@@ -1,0 +1,124 @@
+"""A turn's handle: one bot's claim on the ready sources of one conversation."""
+
+from collections.abc import Sequence
+
+from pydantic import InstanceOf
+
+from botpost.events import Id, Text
+from botpost.handles import reading
+from botpost.handles.actors import Assignment, Voice
+from botpost.handles.base import Hub, RowId, checked
+from botpost.results import ContextItem, Published, Queued, Source
+from botpost.statemachines.content import clean
+from botpost.store.commands import channels, claims, replies, turns
+from botpost.store.commands.claims import Claim
+from botpost.store.commands.speakers import Named
+
+Target = InstanceOf[Source] | RowId
+
+
+class Turn(Voice):
+    id: int
+    """The same in every try."""
+    tries: int
+    bot: str
+    account: str | None
+    """None in a Channel."""
+    conversation: str
+    thread: str | None
+    messages: tuple[Source, ...]
+    """What the turn is to answer, oldest first."""
+    context: tuple[ContextItem, ...]
+    history: str
+    """`synced`, `unavailable`, or `off`."""
+
+    def __init__(self, hub: Hub, claim: Claim) -> None:
+        super().__init__(hub, claim.ticket)
+        self._ticket, self._scope = claim.ticket, claim.scope
+        self._steps = 0
+        self.id, self.tries, self.bot = claim.ticket.turn, claim.tries, claim.bot
+        self.account, self.conversation = claim.account, claim.conversation
+        self.thread, self.messages, self.context = claim.thread, claim.messages, claim.context
+        self.history = str(claim.history)
+
+    def __repr__(self) -> str:
+        return f"<Turn {self.id} of {self.bot!r} in {self.conversation!r}>"
+
+    @checked
+    def reply(
+        self,
+        text: Text,
+        *,
+        to: Target | Sequence[Target] | None = None,
+        slot: Id = turns.DEFAULT_SLOT,
+        mentions: Sequence[Id] = (),
+    ) -> Queued:
+        """Answer every source of the turn, or those in `to`, along the last one's route.
+
+        A named `slot` leaves the default one free, as a progress note should. The reply pings
+        nobody but `mentions`. If a source has changed, this raises, and it is offered again.
+        """
+        sources = self._fetched(to)
+        args = self._ticket, text, mentions, sources, slot
+        return self._write(replies.reply, *args, scope=self._scope)
+
+    def _fetched(self, to: Target | Sequence[Target] | None) -> list[int] | None:
+        """A fetch that fails here is made again, and must succeed, before the attempt."""
+        listed = [to] if isinstance(to, Source | int) else to
+        ids = None if listed is None else [t.id if isinstance(t, Source) else t for t in listed]
+        if self._hub.fetching:
+            reading.fetch_sources(self._hub, self._db.read(replies.plan_fetches, self._ticket, ids))
+        return ids
+
+    @checked
+    def send(self, channel: Id, text: Text, *, mentions: Sequence[Id] = ()) -> Published:
+        """Say something in a Channel. Another try of this turn does not say it twice."""
+        published = self._write(channels.send, self._ticket, channel, text, mentions, self._steps)
+        self._steps += 1
+        return published
+
+    @checked
+    def post(
+        self,
+        account: Id,
+        conversation: Id,
+        text: Text,
+        *,
+        thread: Id | None = None,
+        mentions: Sequence[Id] = (),
+    ) -> Queued:
+        """A proactive post, under a Service Grant, and fenced on this turn's sources."""
+        self._fetched(None)
+        target = account, conversation, thread
+        queued = self._write(replies.post, self._ticket, target, text, mentions, self._steps)
+        self._steps += 1
+        return queued
+
+    @checked
+    def assign(self, *, reads: Sequence[Id] = ()) -> Assignment:
+        """Open an Assignment Session that may read these of the bot's Channels."""
+        name = self._write(channels.assign, self._ticket, reads, self._steps)
+        self._steps += 1
+        return Assignment(self._hub, Named("session", name))
+
+    def observe(self) -> tuple[Source, ...]:
+        """Take in the sources as they are now, so that this turn can answer their new content."""
+        self.messages = self._write(claims.observe, self._ticket, scope=self._scope)
+        return self.messages
+
+    def renew(self) -> None:
+        self._write(turns.renew, self._ticket, scope=self._scope)
+
+    def finish(self) -> None:
+        """The handler succeeded. A source that it did not answer is knowingly left."""
+        self._write(turns.finish, self._ticket, scope=self._scope)
+
+    @checked
+    def fail(self, reason: Text | None = None) -> None:
+        """The turn is tried again, or parked. The reason is stored: keep message text out of it."""
+        stored = reason and clean(reason[: self._db.setting.policy.max_id_characters])
+        self._write(turns.fail, self._ticket, stored, scope=self._scope)
+
+    def release(self) -> None:
+        """Hand the turn back at a clean shutdown, at no cost in tries."""
+        self._write(turns.release, self._ticket, scope=self._scope)

@@ -1,0 +1,61 @@
+"""Opening a store."""
+
+import secrets
+from collections.abc import Callable
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, InstanceOf, SkipValidation
+
+from botpost.errors import invalid
+from botpost.handles.base import Hub, checked
+from botpost.handles.host import Host
+from botpost.policy import Policy
+from botpost.statemachines.compiler import Spec, default_spec
+from botpost.store.database import Database
+from botpost.store.engines.base import Engine
+from botpost.store.engines.sqlite import Sqlite, Synchronous
+from botpost.store.transaction import Setting
+
+
+class Post(Host):
+    """An open store. It belongs to the host and its operator, and any thread may use it."""
+
+
+@checked
+def open(
+    store: Annotated[str | PathLike[str], SkipValidation],
+    *,
+    policy: Policy | None = None,
+    create: bool = True,
+    synchronous: Synchronous = "FULL",
+    busy_seconds: Annotated[float, Field(ge=0, le=3_600)] = 10,
+    clock: Callable[[], float] | None = None,
+    tokens: Callable[[], str] | None = None,
+    spec: InstanceOf[Spec] | None = None,
+) -> Post:
+    """Open the store at a path, and create it if it is not there.
+
+    `synchronous="NORMAL"` survives a crash of the process, and may lose the last commits to a
+    power cut. `clock`, `tokens` (the source of random ids) and `spec` are for tests.
+    """
+    setting = Setting(
+        spec=default_spec() if spec is None else spec,
+        policy=policy or Policy(),
+        clock=clock,
+        tokens=tokens or partial(secrets.token_hex, 8),
+    )
+    database = Database(_engine(store, synchronous, busy_seconds), setting, create=create)
+    return Post(Hub(database), "host")
+
+
+def _engine(store: str | PathLike[str], synchronous: Synchronous, busy_seconds: float) -> Engine:
+    if isinstance(store, str) and store.startswith(("postgresql://", "postgres://")):
+        from botpost.store.engines.postgres import Postgres
+
+        return Postgres(store, synchronous, busy_seconds)
+    if not isinstance(store, str | PathLike) or store in ("", ":memory:") or "://" in str(store):
+        raise invalid("store", "must be the path of a file, or a postgresql:// URL")
+    return Sqlite(Path(store).expanduser(), synchronous, busy_seconds)
