@@ -8,7 +8,7 @@ import typer
 from botpost.errors import Refused
 from botpost.provider import ProviderError
 
-app = typer.Typer(help="Pair an account by QR code.", no_args_is_help=True)
+app = typer.Typer(name="pair", help="Pair an account by QR code.", no_args_is_help=True)
 
 
 @app.callback()

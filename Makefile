@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint test-slow test-live test-postgres soak bench migration
+
+# Each stamp stands for an environment with one set of extras.
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/core.stamp: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/%.stamp: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	@touch $@
+
+demo: .venv/core.stamp
+	@$(BIN)/botpost demo
+
+test: .venv/dev.stamp
+	$(BIN)/pytest --numprocesses auto --quiet
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-slow: .venv/dev.stamp
+	$(BIN)/pytest --numprocesses auto --quiet -m slow
+
+.venv-synapse/stamp:
+	$(PYTHON) -m venv .venv-synapse
+	.venv-synapse/bin/pip install --quiet matrix-synapse==1.163.2
+	@touch $@
+
+test-live: .venv/dev.stamp .venv-synapse/stamp
+	$(BIN)/pytest --quiet -m live
+
+test-postgres: .venv/dev.stamp
+	$(BIN)/pytest --quiet -m postgres
+
+migration: .venv/dev.stamp
+	$(BIN)/python -m botpost.store.migrations.baseline
+	$(BIN)/ruff format --quiet store/migrations

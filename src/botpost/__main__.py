@@ -1,0 +1,3 @@
+from botpost.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Scenarios, and the checks of the spec and of the core against it."""

@@ -1,0 +1,120 @@
+"""Where a scenario is played: a real store, a virtual clock and scripted providers."""
+
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from botpost.errors import Refused
+from botpost.handles.account import Account
+from botpost.handles.actors import Assignment
+from botpost.handles.turn import Turn
+from botpost.post import Post, open
+from botpost.provider import SendOutcome
+from botpost.results import Attempt, Send
+from botpost.store.database import Commit
+from botpost.testing.clock import START, VirtualClock
+from botpost.testing.scripted import ScriptedProvider
+
+Result = dict[str, Any]
+
+
+@dataclass(slots=True)
+class Cast:
+    """One declared account."""
+
+    provider: ScriptedProvider
+    decoder: str | None
+    handle: Account
+
+
+def missing(what: str) -> Refused:
+    return Refused("not-found", f"The scenario has no {what}.")
+
+
+class Stage:
+    post: Post
+
+    def __init__(self, store: str | Path, folder: Path = Path(), **options: Any) -> None:
+        """`folder` is where `payload` files are. `options` go to `botpost.open`."""
+        self.store, self.folder, self.options = store, folder, options
+        self.clock = VirtualClock()
+        self.bots: list[str] = []
+        self.accounts: dict[str, Cast] = {}
+        self.turns: dict[str, Turn] = {}
+        self.assignments: dict[str, Assignment] = {}
+        self.said: list[int] = []
+        """The ids of Channel messages and reports, in order."""
+        self.attempts: list[Attempt] = []
+        self.answers: deque[SendOutcome | BaseException] = deque()
+        self.native_ids = count(1)
+        self.fired: list[str] = []
+        """The rules that the step in hand has fired."""
+        self.at_start: list[Callable[[], object]] = []
+        """The host's set-up, which it repeats after a restart."""
+        self.cleanup = ExitStack()
+        self._tokens = count(1)
+        self._open()
+
+    def _open(self) -> None:
+        self.post = self.another_process()
+
+    def another_process(self) -> Post:
+        defaults: dict[str, Any] = {"clock": self.clock, "tokens": lambda: f"k{next(self._tokens)}"}
+        post = open(self.store, **defaults | self.options)
+        post.listen(self._heard)
+        return post
+
+    def _heard(self, commit: Commit) -> None:
+        self.fired += [step.rule for step in commit.steps]
+
+    def set_up(self, call: Callable[[], object]) -> None:
+        call()
+        self.at_start.append(call)
+
+    def restart(self) -> None:
+        self.post.close()
+        self._open()
+        for call in self.at_start:
+            call()
+        # A handler that outlives its host: its claim must be judged by the store alone.
+        for handle in (*self.turns.values(), *self.assignments.values()):
+            handle._hub, handle._db = self.post._hub, self.post._db
+
+    def close(self) -> None:
+        self.post.close()
+        self.cleanup.close()
+
+    def time(self, at: float | None) -> float:
+        return self.clock() if at is None else START + at
+
+    def bot(self, name: str | None) -> str:
+        if name is None and not self.bots:
+            raise missing("bot")
+        return name or self.bots[0]
+
+    def account(self, name: str | None) -> Cast:
+        cast = self.accounts.get(name or next(iter(self.accounts), ""))
+        if cast is None:
+            raise missing(f"account {name!r}" if name else "account")
+        return cast
+
+    def turn(self, bot: str | None) -> Turn:
+        if self.bot(bot) not in self.turns:
+            raise missing(f"turn of {self.bot(bot)!r} yet")
+        return self.turns[self.bot(bot)]
+
+    def sends(self) -> list[Send]:
+        found: list[Send] = []
+        while page := self.post.outbox(after=found[-1].id if found else 0):
+            found += page
+        return found
+
+    def send(self, nth: int) -> Send:
+        sends = self.sends()
+        if nth > len(sends):
+            raise missing(f"intent {nth}")
+        return sends[nth - 1]

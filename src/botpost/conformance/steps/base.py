@@ -1,0 +1,69 @@
+"""What every step has."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from botpost.conformance.stage import Result, Stage
+from botpost.errors import Refused, invalid
+from botpost.events import Id, Input
+from botpost.results import Ingested, Published
+
+STEPS: dict[str, type["Step"]] = {}
+
+Native = Any
+"""A provider's value. It goes to the core unchecked, so that a scenario can show a refusal."""
+
+
+class Step(Input):
+    name: ClassVar[str]
+    """The value of `do`."""
+
+    note: str | None = None
+    expect: dict[str, Any] | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "name" in vars(cls):
+            STEPS[cls.name] = cls
+
+    @abstractmethod
+    def play(self, stage: Stage) -> Result | None: ...
+
+    def run(self, stage: Stage) -> Result:
+        """The step's result, with the rules that it fired."""
+        stage.fired.clear()
+        try:
+            result = self.play(stage) or {}
+        except Refused as refusal:
+            result = {"outcome": "refused", "code": refusal.code, "advice": refusal.advice}
+        return result | {"rules": list(stage.fired)}
+
+
+def parse(fields: object) -> Step:
+    if not isinstance(fields, Mapping):
+        raise invalid("step", "must be a JSON object")
+    kind = fields.get("do")
+    if not isinstance(kind, str) or kind not in STEPS:
+        raise invalid("do", f"must be one of {', '.join(sorted(STEPS))}")
+    return STEPS[kind](**{name: value for name, value in fields.items() if name != "do"})
+
+
+class OnAccount(Step):
+    account: Id | None = None
+    conversation: Native = "c1"
+
+
+class ByBot(Step):
+    bot: Id | None = None
+
+
+def ingested(result: Ingested) -> Result:
+    why = {"code": result.code, "reason": result.reason} if result.code else {}
+    return {"outcome": result.outcome, "woke": list(result.woke), **why}
+
+
+def published(stage: Stage, result: Published) -> Result:
+    stage.said.append(result.id)
+    reach = {"woke": list(result.woke), "suppressed": dict(result.suppressed)}
+    return {"outcome": result.outcome, "hop": result.hop, **reach}

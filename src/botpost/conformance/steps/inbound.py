@@ -1,0 +1,152 @@
+"""Steps in which a provider or a Human says something."""
+
+import json
+from typing import Any, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from botpost import events
+from botpost.conformance.stage import Result, Stage, missing
+from botpost.conformance.steps.base import Native, OnAccount, Step, ingested, published
+from botpost.conformance.steps.setup import decoder
+from botpost.errors import invalid
+from botpost.events import Id, Input, Seconds
+from botpost.provider import MAX_PAYLOAD_BYTES
+from botpost.statemachines.content import past_limit
+
+
+class File(Input):
+    id: Native
+    name: Native
+    size: int = Field(default=0, ge=0, le=2**28)
+
+
+class Delivery(OnAccount):
+    id: Native
+    at: Seconds | None = None
+    history: bool = False
+
+    def deliver(self, stage: Stage, event: events.Event) -> Result:
+        return ingested(stage.account(self.account).handle.ingest(event, history=self.history))
+
+    def identity(self, stage: Stage) -> dict[str, Any]:
+        return {"conversation": self.conversation, "id": self.id, "at": stage.time(self.at)}
+
+
+class Written(Delivery):
+    sender: Native = "u1"
+    text: Native = ""
+    mentions: Native = ()
+    files: tuple[File, ...] = ()
+    version: Native = None
+
+    def fields(self, stage: Stage) -> dict[str, Any]:
+        files = [events.File(id=file.id, name=file.name) for file in self.files]
+        for file, descriptor in zip(self.files, files, strict=True):
+            stage.account(self.account).provider.files[descriptor.id] = bytes(file.size)
+        content = {"text": self.text, "mentions": self.mentions, "files": files}
+        return self.identity(stage) | content | {"sender": self.sender, "version": self.version}
+
+
+class Message(Written):
+    name: ClassVar[str] = "message"
+    direct: bool = False
+    reply_to: Native = None
+    thread: Native = None
+    from_bot: bool = False
+    key_of: int | None = Field(default=None, ge=1)
+    part: int = Field(default=1, ge=1)
+    """Which part's key `key_of` means."""
+    edited_at: Seconds | None = None
+
+    def event(self, stage: Stage) -> events.Message:
+        keys = stage.send(self.key_of).keys if self.key_of else ()
+        if keys and self.part > len(keys):
+            raise missing(f"part {self.part}")
+        return events.Message(
+            **self.fields(stage),
+            direct=self.direct,
+            reply_to=self.reply_to,
+            thread=self.thread,
+            from_bot=self.from_bot,
+            key=keys[self.part - 1] if keys else None,
+            edited_at=None if self.edited_at is None else stage.time(self.edited_at),
+        )
+
+    def play(self, stage: Stage) -> Result:
+        return self.deliver(stage, self.event(stage))
+
+
+class Edit(Written):
+    name: ClassVar[str] = "edit"
+    tiebreak: Native = None
+    revision_id: Native = None
+
+    def play(self, stage: Stage) -> Result:
+        order = {"tiebreak": self.tiebreak, "revision_id": self.revision_id}
+        return self.deliver(stage, events.Edit(**self.fields(stage), **order))
+
+
+class Retract(Delivery):
+    name: ClassVar[str] = "retract"
+    sender: Native = None
+
+    def play(self, stage: Stage) -> Result:
+        return self.deliver(stage, events.Retraction(**self.identity(stage), sender=self.sender))
+
+
+class Payload(Step):
+    name: ClassVar[str] = "payload"
+    account: Id | None = None
+    body: Any = None
+    file: Id | None = None
+    key_of: int | None = Field(default=None, ge=1)
+    """Makes the recorded echoes carry the key of the nth intent."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.body is None) == (self.file is None):
+            raise invalid("body", "give either body or file")
+        return self
+
+    def _read(self, stage: Stage) -> Any:
+        if self.file is None:
+            return self.body
+        with (stage.folder / self.file).open("rb") as file:
+            raw = file.read(MAX_PAYLOAD_BYTES + 1)
+        if len(raw) > MAX_PAYLOAD_BYTES:
+            raise past_limit("file", MAX_PAYLOAD_BYTES, "bytes a payload")
+        return json.loads(raw)
+
+    def play(self, stage: Stage) -> Result:
+        cast = stage.account(self.account)
+        if cast.decoder is None:
+            raise invalid("account", "a payload needs an account that names its provider")
+        decoded = decoder(cast.decoder).decode(self._read(stage), cast.handle.self_id)
+        if self.key_of:
+            key = {"key": stage.send(self.key_of).keys[0]}
+            decoded = [e.model_copy(update=key) if getattr(e, "key", None) else e for e in decoded]
+        results = cast.handle.ingest_many(decoded)
+        woke = sorted({bot for result in results for bot in result.woke})
+        return {"outcomes": [result.outcome for result in results], "woke": woke}
+
+
+class Say(Step):
+    name: ClassVar[str] = "say"
+    human: Id
+    channel: Id
+    text: Native
+    mentions: Native = ()
+
+    def play(self, stage: Stage) -> Result:
+        human = stage.post.human(self.human)
+        return published(stage, human.send(self.channel, self.text, mentions=self.mentions))
+
+
+class Show(OnAccount):
+    name: ClassVar[str] = "show"
+    id: Native
+
+    def play(self, stage: Stage) -> Result:
+        shown = stage.account(self.account).handle.show(self.conversation, self.id)
+        return {"state": shown.state, "text": shown.text}

@@ -1,0 +1,120 @@
+"""Steps that set attention policy and authority."""
+
+from typing import ClassVar, Literal
+
+from botpost.conformance.stage import Stage
+from botpost.conformance.steps.base import ByBot, Step
+from botpost.events import Id
+from botpost.policy import Policy, Subscription, Trigger, WakePolicy
+
+
+class SetPolicy(Step):
+    """The host restarts with these settings."""
+
+    name: ClassVar[str] = "policy"
+    policy: Policy
+
+    def play(self, stage: Stage) -> None:
+        stage.options["policy"] = self.policy
+        stage.restart()
+
+
+class SetWakePolicy(ByBot):
+    name: ClassVar[str] = "wake_policy"
+    policy: WakePolicy
+
+    def play(self, stage: Stage) -> None:
+        stage.post.set_wake_policy(stage.bot(self.bot), self.policy)
+
+
+class AddTrigger(ByBot):
+    name: ClassVar[str] = "trigger"
+    trigger: Trigger
+
+    def play(self, stage: Stage) -> None:
+        stage.post.add_trigger(stage.bot(self.bot), self.trigger)
+
+
+class Subscribe(ByBot):
+    name: ClassVar[str] = "subscribe"
+    channel: Id
+    to: Subscription
+
+    def play(self, stage: Stage) -> None:
+        stage.post.subscribe(self.channel, stage.bot(self.bot), self.to)
+
+
+class Membership(Step):
+    name: ClassVar[str] = "member"
+    channel: Id
+    actor: Id
+    present: bool = True
+
+    def play(self, stage: Stage) -> None:
+        (stage.post.join if self.present else stage.post.leave)(self.channel, self.actor)
+
+
+class Grant(Step):
+    name: ClassVar[str] = "grant"
+    account: Id | None = None
+    conversation: Id = "*"
+    service: bool = False
+
+    def play(self, stage: Stage) -> None:
+        grant = stage.post.grant_service if self.service else stage.post.grant
+        grant(stage.account(self.account).handle.name, conversations=self.conversation)
+
+
+class RestoreGrant(Step):
+    name: ClassVar[str] = "restore"
+    account: Id | None = None
+    conversation: Id = "*"
+
+    def play(self, stage: Stage) -> None:
+        account = stage.account(self.account).handle.name
+        stage.post.operator("scenario").restore(account, conversations=self.conversation)
+
+
+class Switch(ByBot):
+    name: ClassVar[str] = "switch"
+    what: Literal["bot", "account"]
+    on: bool
+    account: Id | None = None
+
+    def play(self, stage: Stage) -> None:
+        operator = stage.post.operator("scenario")
+        if self.what == "bot":
+            (operator.activate_bot if self.on else operator.deactivate_bot)(stage.bot(self.bot))
+        else:
+            switch = operator.enable_account if self.on else operator.disable_account
+            switch(stage.account(self.account).handle.name)
+
+
+class Pause(Step):
+    name: ClassVar[str] = "pause"
+    on: bool = True
+    account: Id | None = None
+    conversation: Id | None = None
+    channel: Id | None = None
+
+    def play(self, stage: Stage) -> None:
+        operator = stage.post.operator("scenario")
+        account = stage.account(self.account).handle.name if self.conversation else None
+        switch = operator.pause if self.on else operator.resume
+        switch(account, self.conversation, channel=self.channel)
+
+
+class Consume(Step):
+    """Takes the lease, and delivers under it. A `rival` only takes it."""
+
+    name: ClassVar[str] = "consume"
+    account: Id | None = None
+    rival: bool = False
+
+    def play(self, stage: Stage) -> None:
+        cast = stage.account(self.account)
+        if self.rival:
+            with stage.another_process() as other:
+                other.account(cast.handle.name).consume()
+        else:
+            cast.handle = cast.handle.consume()

@@ -1,0 +1,123 @@
+"""Steps of a turn's life, of Sessions, and of proactive posts."""
+
+from typing import ClassVar, Literal
+
+from botpost.conformance.stage import Result, Stage, missing
+from botpost.conformance.steps.base import ByBot, Native, published
+from botpost.events import Id
+from botpost.handles.actors import Assignment, Orchestrator, Reader
+from botpost.handles.turn import Turn
+
+
+class Observe(ByBot):
+    name: ClassVar[str] = "observe"
+
+    def play(self, stage: Stage) -> Result:
+        return {"texts": [message.text for message in stage.turn(self.bot).observe()]}
+
+
+class Renew(ByBot):
+    name: ClassVar[str] = "renew"
+
+    def play(self, stage: Stage) -> Result:
+        stage.turn(self.bot).renew()
+        return {"outcome": "renewed"}
+
+
+class Release(ByBot):
+    name: ClassVar[str] = "release"
+
+    def play(self, stage: Stage) -> Result:
+        stage.turn(self.bot).release()
+        return {"outcome": "released"}
+
+
+class Stop(ByBot):
+    name: ClassVar[str] = "stop"
+
+    def play(self, stage: Stage) -> Result:
+        stage.post.operator("scenario").stop_turn(stage.turn(self.bot).id)
+        return {"outcome": "stopped"}
+
+
+class Assign(ByBot):
+    name: ClassVar[str] = "assign"
+    reads: tuple[Id, ...] = ()
+
+    def play(self, stage: Stage) -> Result:
+        stage.assignments[stage.bot(self.bot)] = stage.turn(self.bot).assign(reads=self.reads)
+        return {"outcome": "assigned"}
+
+
+class BySession(ByBot):
+    """`by` says who calls: the bot's latest turn, its Orchestrator, or its latest Assignment.
+
+    The call is made whether or not that handle has it, to show that the store itself refuses.
+    """
+
+    by: Literal["turn", "orchestrator", "assignment"] = "orchestrator"
+
+    def caller(self, stage: Stage) -> Reader:
+        bot = stage.bot(self.bot)
+        if self.by == "turn":
+            return stage.turn(bot)
+        if self.by == "orchestrator":
+            return stage.post.orchestrator(bot)
+        if bot not in stage.assignments:
+            raise missing(f"Assignment of {bot!r}")
+        return stage.assignments[bot]
+
+    def voice(self, stage: Stage) -> Turn | Orchestrator:
+        caller = self.caller(stage)
+        return caller if isinstance(caller, Turn) else Orchestrator(caller._hub, caller._who)
+
+
+class Read(BySession):
+    name: ClassVar[str] = "read"
+    channel: Id
+
+    def play(self, stage: Stage) -> Result:
+        return {"texts": [m.text for m in self.caller(stage).read(self.channel).messages]}
+
+
+class Inbox(BySession):
+    name: ClassVar[str] = "inbox"
+
+    def play(self, stage: Stage) -> Result:
+        return {"texts": [item.message.text for item in self.voice(stage).inbox()]}
+
+
+class Speak(BySession):
+    name: ClassVar[str] = "speak"
+    channel: Id
+    text: Native
+    mentions: Native = ()
+
+    def play(self, stage: Stage) -> Result:
+        return published(
+            stage, self.voice(stage).send(self.channel, self.text, mentions=self.mentions)
+        )
+
+
+class Post(BySession):
+    name: ClassVar[str] = "post"
+    account: Id | None = None
+    conversation: Native = "c1"
+    text: Native
+    key: Id | None = None
+
+    def play(self, stage: Stage) -> Result:
+        voice, account = self.voice(stage), stage.account(self.account).handle.name
+        if isinstance(voice, Turn):
+            return {"outcome": voice.post(account, self.conversation, self.text).outcome}
+        return {"outcome": voice.post(account, self.conversation, self.text, key=self.key).outcome}
+
+
+class Report(BySession):
+    name: ClassVar[str] = "report"
+    by: Literal["orchestrator", "assignment"] = "assignment"
+    text: Native
+
+    def play(self, stage: Stage) -> Result:
+        caller = self.caller(stage)
+        return published(stage, Assignment(caller._hub, caller._who).report(self.text))

@@ -1,0 +1,99 @@
+"""Steps that set the stage, and those that move its clock or restart it."""
+
+from importlib import import_module
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from botpost.conformance.stage import Cast, Stage
+from botpost.conformance.steps.base import ByBot, Step
+from botpost.events import Id, Seconds
+from botpost.provider import Capabilities, Order
+from botpost.testing.scripted import ScriptedProvider
+
+_SCRIPTED = Capabilities(post="supported", files="supported", send_files="supported")
+
+
+def decoder(provider: str) -> Any:
+    return import_module(f"botpost.providers.{provider}.decode")
+
+
+class Bot(Step):
+    name: ClassVar[str] = "bot"
+    bot: Id
+
+    def play(self, stage: Stage) -> None:
+        stage.set_up(lambda: stage.post.add_bot(self.bot))
+        stage.bots.append(self.bot)
+
+
+class Account(ByBot):
+    name: ClassVar[str] = "account"
+    account: Id
+    self_id: Id = Field(alias="self")
+    order: Order | None = None
+    provider: Literal["slack", "matrix", "lark", "wechat"] | None = None
+    context: bool = False
+    grant: bool = True
+    channel: Id | None = None
+    capabilities: Capabilities = _SCRIPTED
+
+    def play(self, stage: Stage) -> None:
+        order = self.order or (decoder(self.provider).ORDER if self.provider else "version")
+        declared = {
+            name: vars(self.capabilities)[name] for name in self.capabilities.model_fields_set
+        }
+        provider = ScriptedProvider(
+            self.account,
+            self_id=self.self_id,
+            order=order,
+            capabilities=_SCRIPTED.model_copy(update=declared),
+        )
+        provider.answers = stage.answers
+
+        def connect() -> None:
+            if stage.accounts[self.account].provider is provider:  # not declared anew since
+                self._connect(stage, provider)
+
+        self._connect(stage, provider)
+        stage.at_start.append(connect)
+
+    def _connect(self, stage: Stage, provider: ScriptedProvider) -> None:
+        handle = stage.post.connect(
+            provider,
+            bot=stage.bot(self.bot),
+            conversations="*" if self.grant else (),
+            context=self.context,
+            channel=self.channel,
+        )
+        stage.accounts[self.account] = Cast(provider, self.provider, handle)
+
+
+class Channel(Step):
+    name: ClassVar[str] = "channel"
+    channel: Id
+    humans: tuple[Id, ...] = ()
+    bots: tuple[Id, ...] = ()
+
+    def play(self, stage: Stage) -> None:
+        members = {"humans": self.humans, "bots": self.bots}
+        stage.set_up(lambda: stage.post.add_channel(self.channel, **members))
+
+
+class Restart(Step):
+    name: ClassVar[str] = "restart"
+
+    def play(self, stage: Stage) -> None:
+        stage.restart()
+
+
+class Wait(Step):
+    name: ClassVar[str] = "wait"
+    seconds: Seconds
+    sweep: bool = True
+    """Whether the host's timers then run, as they do under `serve`."""
+
+    def play(self, stage: Stage) -> None:
+        stage.clock.advance(self.seconds)
+        if self.sweep:
+            stage.post.sweep()

@@ -1,0 +1,74 @@
+"""Steps that a bot takes in its turns."""
+
+from typing import ClassVar
+
+from botpost.conformance.stage import Result, Stage
+from botpost.conformance.steps.base import ByBot, Native, published
+from botpost.errors import Refused
+from botpost.events import Id
+from botpost.handles import turn
+
+
+class Turn(ByBot):
+    name: ClassVar[str] = "turn"
+
+    def play(self, stage: Stage) -> Result:
+        bot = stage.bot(self.bot)
+        claimed = stage.post.claim(bot)
+        if claimed is None:
+            return {"outcome": "idle", "texts": [], "context": []}
+        stage.turns[bot] = claimed
+        return {
+            "outcome": "started",
+            "texts": [message.text for message in claimed.messages],
+            "context": [item.text for item in claimed.context],
+            "history": claimed.history,
+        }
+
+
+class Reply(ByBot):
+    name: ClassVar[str] = "reply"
+    text: Native = None
+    to: Id | tuple[Id, ...] | None = None
+    """Native ids. A Channel message, which has none, is named by its text."""
+    slot: Id = "default"
+    mentions: Native = ()
+
+    def sources(self, claimed: turn.Turn) -> list[int] | None:
+        if self.to is None:
+            return None
+        known = {source.native_id or source.text: source.id for source in claimed.messages}
+        names = [self.to] if isinstance(self.to, str) else self.to
+        if not known.keys() >= set(names):
+            raise Refused("not-a-source", "A reply can answer only the sources of its own turn.")
+        return [known[name] for name in names]
+
+    def play(self, stage: Stage) -> Result:
+        claimed = stage.turn(self.bot)
+        to = self.sources(claimed)
+        queued = claimed.reply(self.text, to=to, slot=self.slot, mentions=self.mentions)
+        return {"outcome": queued.outcome}
+
+
+class Send(ByBot):
+    name: ClassVar[str] = "send"
+    channel: Id
+    text: Native
+    mentions: Native = ()
+
+    def play(self, stage: Stage) -> Result:
+        claimed = stage.turn(self.bot)
+        return published(stage, claimed.send(self.channel, self.text, mentions=self.mentions))
+
+
+class Finish(ByBot):
+    name: ClassVar[str] = "finish"
+    failed: bool = False
+
+    def play(self, stage: Stage) -> Result:
+        claimed = stage.turn(self.bot)
+        if self.failed:
+            claimed.fail()
+        else:
+            claimed.finish()
+        return {"outcome": "finished"}
