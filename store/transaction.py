@@ -1,6 +1,6 @@
 """One transaction, as commands see it: the spec, the time, and the rows."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -139,6 +139,13 @@ class Tx:
         """`get`, for a caller that knows that no buffered row matches."""
         found = self._fetch((select_by, table, *key), (*key.values(),))
         return found[0] if found else None
+
+    def peek_each(
+        self, table: sa.Table, names: tuple[str, ...], keys: Sequence[tuple[Any, ...]]
+    ) -> list[Row | None]:
+        sql, row = self._statements[(select_by, table, *names)]
+        found = self.connection.fetch_each(sql, keys)
+        return [_new_row(row, rows[0]) if rows else None for rows in found]
 
     def load(self, kind: type[R], /, **key: Any) -> R | None:
         row = self.get(kind.table, **key)

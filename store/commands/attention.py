@@ -16,6 +16,8 @@ from botpost.store.transaction import Effects, Tx
 
 column = schema.attention.c
 
+_LANE = "conversation", "bot", "thread"
+
 
 @dataclass(slots=True)
 class Grounds:
@@ -84,18 +86,19 @@ def _schedule(tx: Tx, woken: list[Attention]) -> None:
     lanes: dict[tuple[int, int, str], list[Attention]] = {}
     for row in woken:
         lanes.setdefault((row.conversation, row.bot, row.thread), []).append(row)
-    for (conversation, bot, thread), rows in lanes.items():
-        lane = {"conversation": conversation, "bot": bot, "thread": thread}
-        stored = tx.peek(schema.wakeup, **lane)
+    found = tx.peek_each(schema.wakeup, _LANE, list(lanes))
+    for (key, rows), stored in zip(lanes.items(), found, strict=True):
         before = after = Wakeup(*stored[3:]) if stored else None
-        policy = tx.directory.actors[bot].wake_policy
+        policy = tx.directory.actors[rows[0].bot].wake_policy
         for row in rows:
             mode = "digest" if row.digest else "now"
             after = waking.schedule(after, row.message, mode, policy, tx.now)
-        if after and not before:
-            tx.add(schema.wakeup, lane | after._asdict())
-        elif after and after != before:
-            tx.update(schema.wakeup, lane, **after._asdict())
+        if after and after != before:
+            lane = dict(zip(_LANE, key, strict=True))
+            if before:
+                tx.update(schema.wakeup, lane, **after._asdict())
+            else:
+                tx.add(schema.wakeup, lane | after._asdict())
 
 
 def _context() -> Any:

@@ -1,6 +1,7 @@
 """Finding conversations, chains and events. Within a transaction each has one object."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from botpost.results import Source
@@ -28,18 +29,23 @@ def conversation(tx: Tx, account: int, name: str) -> int:
     return found or tx.insert(schema.conversation, account=account, name=name)
 
 
+def preload(tx: Tx, keys: Sequence[tuple[int, str]]) -> None:
+    """Look up many chains at once, by conversation and native id."""
+    known, state = tx.chains, tx.initial("revision")
+    wanted = [key for key in keys if key not in known]
+    rows = tx.peek_each(schema.chain, ("conversation", "native_id"), wanted)
+    for key, row in zip(wanted, rows, strict=True):
+        known[key] = (
+            Chain.of(row) if row else Chain(conversation=key[0], native_id=key[1], state=state)
+        )
+
+
 def load(tx: Tx, conversation: int, native_id: str) -> Chain:
     """The stored chain, or an unsaved one in the machine's initial state."""
-    chain = tx.chains.get((conversation, native_id))
-    if chain is None:
-        row = tx.peek(schema.chain, conversation=conversation, native_id=native_id)
-        if row:
-            chain = Chain.of(row)
-        else:
-            state = tx.initial("revision")
-            chain = Chain(conversation=conversation, native_id=native_id, state=state)
-        tx.chains[conversation, native_id] = chain
-    return chain
+    key = conversation, native_id
+    if key not in tx.chains:
+        preload(tx, (key,))
+    return tx.chains[key]
 
 
 def save(tx: Tx, chain: Chain) -> None:

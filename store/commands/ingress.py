@@ -42,10 +42,25 @@ def ingest(
     tx: Tx, bridge: Bridge, events: Sequence[Event], provenance: str, cursor: str | None = None
 ) -> list[Ingested]:
     binding = consumers.open_gate(tx, bridge)
+    if len(events) > 1:
+        _preload(tx, binding, events)
     results = [deliver(tx, bridge, binding, event, provenance) for event in events]
     if cursor is not None:
         tx.update(schema.account, {"id": binding.account}, cursor=cursor)
     return results
+
+
+def _preload(tx: Tx, binding: Binding, events: Sequence[Event]) -> None:
+    """So that a batch's reads take one round trip, however long it is."""
+    known, account = tx.cache.conversations, binding.account
+    keys = [
+        (conversation, event.id)
+        for event in events
+        if event.id and "\0" not in event.id
+        if (conversation := known.get((account, event.conversation or "")))
+    ]
+    chains.preload(tx, keys)
+    tx.connection.reserve_event_ids(len(events))
 
 
 def deliver(tx: Tx, bridge: Bridge, binding: Binding, event: Event, provenance: str) -> Ingested:

@@ -1,7 +1,7 @@
 """What the store needs of a database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,14 @@ class Connection(ABC):
     @abstractmethod
     def next_event_id(self) -> int:
         """Within one conversation, ids rise in the order of their commits."""
+
+    def reserve_event_ids(self, count: int) -> None:  # noqa: B027
+        """A batch is about to ask for this many, at most. A remote database gets them at once."""
+
+    def fetch_each(self, sql: str, each: Sequence[Any]) -> list[list[Any]]:
+        """One query's rows for each set of parameters. A remote database takes one round trip."""
+        execute = self.cursor.execute
+        return [execute(sql, params).fetchall() for params in each]
 
     @abstractmethod
     def commit(self, signals: Collection[str]) -> None: ...
