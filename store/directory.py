@@ -4,6 +4,7 @@ Every transaction reads the epoch under its lock, and a snapshot of another epoc
 So no write rests on authority that another process has revoked.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -60,17 +61,16 @@ class Binding:
     order: Order
     connected_at: float
     grants: dict[tuple[str, str], Row] = field(default_factory=dict)
+    standing: dict[str, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
+    """By kind and conversation: `granted` or `revoked`, for each Grant that says something."""
     humans: dict[str, Actor] = field(default_factory=dict)
+    precedents: dict[Any, Any] = field(default_factory=dict)
 
     def authority(self, conversation: str, kind: str = "receive") -> str:
         if not (self.enabled and self.bot.active):
             return "revoked"
-        grant = self.grants.get((kind, conversation))
-        if grant is None or grant.state == "none":
-            grant = self.grants.get((kind, EVERY))
-        if grant is None or grant.state == "none":
-            return "no-grant"
-        return "granted" if grant.state == "active" else "revoked"
+        standing = self.standing[kind]
+        return standing.get(conversation) or standing.get(EVERY, "no-grant")
 
     def holds(self, conversation: str, kind: str = "receive", since: int | None = None) -> bool:
         """Whether authority stands, and has stood without a break since that epoch."""
@@ -100,7 +100,11 @@ class Directory:
         accounts = {row.id: row for row in rows(schema.account)}
         bindings = {r.id: self._binding(r, accounts[r.account]) for r in rows(schema.binding)}
         for row in rows(schema.grant):
-            bindings[row.binding].grants[row.kind, row.conversation] = row
+            binding = bindings[row.binding]
+            binding.grants[row.kind, row.conversation] = row
+            if row.state != "none":
+                standing = "granted" if row.state == "active" else "revoked"
+                binding.standing[row.kind][row.conversation] = standing
         for row in rows(schema.sender_map):
             bindings[row.binding].humans[row.sender] = self.actors[row.actor]
 

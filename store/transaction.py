@@ -1,5 +1,6 @@
 """One transaction, as commands see it: the spec, the time, and the rows."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -60,7 +61,7 @@ class Tx:
         self.now = (setting.clock or connection.now)()
         self.epoch = epoch
         self.operator: str | None = None
-        self.writes = 0
+        self.reads = self.writes = 0
         self.fired: list[Step] = []
         self.woke: list[str] = []
         self.signals: set[str] = set()
@@ -70,7 +71,7 @@ class Tx:
         self.events: dict[int, EventRow] = {}
         self._execute = connection.cursor.execute
         self._statements = connection.statements
-        self._rows: dict[Hashable, list[tuple[Any, ...]]] = {}
+        self._rows: dict[Hashable, list[tuple[Any, ...]]] = defaultdict(list)
         self._later: dict[Callable[[Tx, Any], None], list[Any]] = {}
 
     # The spec.
@@ -144,6 +145,7 @@ class Tx:
         self, table: sa.Table, names: tuple[str, ...], keys: Sequence[tuple[Any, ...]]
     ) -> list[Row | None]:
         sql, row = self._statements[(select_by, table, *names)]
+        self.reads += 1
         found = self.connection.fetch_each(sql, keys)
         return [_new_row(row, rows[0]) if rows else None for rows in found]
 
@@ -152,6 +154,7 @@ class Tx:
         return row and kind.of(row)
 
     def _fetch(self, statement: Hashable, params: Any) -> list[Row]:
+        self.reads += 1
         sql, row = self._statements[statement]
         return [_new_row(row, values) for values in self._execute(sql, params).fetchall()]
 
@@ -159,7 +162,7 @@ class Tx:
 
     def add(self, table: sa.Table, row: dict[str, Any]) -> None:
         self.writes += 1
-        self._rows.setdefault((insert_into, table, *row), []).append((*row.values(),))
+        self._rows[(insert_into, table, *row)].append((*row.values(),))
 
     def insert(self, table: sa.Table, /, **row: Any) -> int:
         """Insert now, and return the id that the database gave."""
@@ -183,6 +186,7 @@ class Tx:
 
     def _write(self, statement: Hashable, params: Any) -> int:
         self.flush()
+        self.reads += 1  # its count of rows is one
         self.writes += 1
         return int(self._execute(self._statements[statement].sql, params).rowcount)
 
@@ -208,9 +212,10 @@ class Tx:
             for write, items in later.items():
                 write(self, items)
         if self._rows:
-            rows, self._rows = self._rows, {}
-            for statement, values in rows.items():
-                self.connection.cursor.executemany(self._statements[statement].sql, values)
+            insert, statements = self.connection.cursor.executemany, self._statements
+            for statement, values in self._rows.items():
+                insert(statements[statement].sql, values)
+            self._rows.clear()
 
 
 class Effects(dict[str, Callable[[Tx, S], None]], Generic[S]):

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from botpost.statemachines import waking
@@ -17,6 +18,7 @@ from botpost.store.transaction import Effects, Tx
 column = schema.attention.c
 
 _LANE = "conversation", "bot", "thread"
+_lane = itemgetter(*_LANE)
 
 
 @dataclass(slots=True)
@@ -78,21 +80,25 @@ def wake(tx: Tx, subject: tuple[Attention, Grounds | None]) -> None:
 
 @effect
 def hasten(tx: Tx, subject: tuple[Attention, Grounds | None]) -> None:
+    schedule(tx, vars(subject[0]))
+
+
+def schedule(tx: Tx, row: dict[str, Any]) -> None:
     tx.signals.add("turn")
-    tx.later(_schedule, subject[0])
+    tx.later(_schedule_all, row)
 
 
-def _schedule(tx: Tx, woken: list[Attention]) -> None:
-    lanes: dict[tuple[int, int, str], list[Attention]] = {}
+def _schedule_all(tx: Tx, woken: list[dict[str, Any]]) -> None:
+    lanes: dict[tuple[int, int, str], list[dict[str, Any]]] = {}
     for row in woken:
-        lanes.setdefault((row.conversation, row.bot, row.thread), []).append(row)
-    found = tx.peek_each(schema.wakeup, _LANE, list(lanes))
+        lanes.setdefault(_lane(row), []).append(row)
+    found, actors = tx.peek_each(schema.wakeup, _LANE, list(lanes)), tx.directory.actors
     for (key, rows), stored in zip(lanes.items(), found, strict=True):
-        before = after = Wakeup(*stored[3:]) if stored else None
-        policy = tx.directory.actors[rows[0].bot].wake_policy
+        before = after = Wakeup._make(stored[3:]) if stored else None
+        policy = actors[key[1]].wake_policy
         for row in rows:
-            mode = "digest" if row.digest else "now"
-            after = waking.schedule(after, row.message, mode, policy, tx.now)
+            mode = "digest" if row.get("digest") else "now"
+            after = waking.schedule(after, row["message"], mode, policy, tx.now)
         if after and after != before:
             lane = dict(zip(_LANE, key, strict=True))
             if before:

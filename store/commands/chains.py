@@ -40,6 +40,12 @@ def preload(tx: Tx, keys: Sequence[tuple[int, str]]) -> None:
         )
 
 
+def preload_events(tx: Tx, ids: Sequence[int]) -> None:
+    wanted = [(event_id,) for event_id in ids if event_id not in tx.events]
+    for row in filter(None, tx.peek_each(schema.event, ("id",), wanted) if wanted else ()):
+        tx.events[row.id] = EventRow.of(row)
+
+
 def load(tx: Tx, conversation: int, native_id: str) -> Chain:
     """The stored chain, or an unsaved one in the machine's initial state."""
     key = conversation, native_id

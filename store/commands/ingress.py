@@ -1,6 +1,7 @@
 """Provider events come in here: the gate, then the echo or the revision machine."""
 
 from collections.abc import Hashable, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from botpost.errors import InvalidInput, invalid
@@ -9,7 +10,7 @@ from botpost.results import Ingested
 from botpost.statemachines.compiler import Step
 from botpost.statemachines.content import Content, check_id, clean, normalise
 from botpost.store import schema
-from botpost.store.commands import chains, consumers, echoes, revisions
+from botpost.store.commands import chains, consumers, echoes, precedents, revisions
 from botpost.store.commands.consumers import Bridge
 from botpost.store.commands.revisions import Arrival
 from botpost.store.directory import Binding
@@ -21,6 +22,7 @@ _IDS = {
     Edit: ("conversation", "id", "sender", "tiebreak", "revision_id"),
     Retraction: ("conversation", "id", "sender"),
 }
+_GET_IDS = {kind: attrgetter(*names) for kind, names in _IDS.items()}
 _KINDS: dict[type, str] = {Message: "message", Edit: "edit", Retraction: "retraction"}
 EVENT_TYPES = frozenset((*_KINDS, Unreadable))
 _REPEAT = {"copy": "same", "delivery": "other", "heads": "agreed"}
@@ -60,6 +62,7 @@ def _preload(tx: Tx, binding: Binding, events: Sequence[Event]) -> None:
         if (conversation := known.get((account, event.conversation or "")))
     ]
     chains.preload(tx, keys)
+    chains.preload_events(tx, [message for key in keys if (message := tx.chains[key].message)])
     tx.connection.reserve_event_ids(len(events))
 
 
@@ -91,7 +94,7 @@ def _message(
     if row.sender == binding.self_id:
         step, echo = echoes.echo(tx, binding, arrival.name, row, message.key)
         return result(tx, step, echo.part)
-    step = revisions.original(tx, arrival)
+    step = precedents.original(tx, binding, arrival)
     if step.outcome == "conflicting-evidence":
         return result(tx, step, chain.message)
     if row.marked and row.provenance != "fetch":
@@ -140,11 +143,10 @@ def receive(tx: Tx, binding: Binding, event: Event, provenance: str) -> Arrival 
 def _check(tx: Tx, event: Event) -> Content:
     if isinstance(event, Unreadable):
         raise InvalidInput("invalid-input", event.reason)
-    fields, limit = vars(event), tx.policy.max_id_characters
-    for name in _IDS[type(event)]:
-        value = fields[name]
-        if value is not None and (len(value) > limit or "\0" in value):
-            check_id(tx.policy, name, value)
+    together = "".join(filter(None, _GET_IDS[type(event)](event)))
+    if len(together) > tx.policy.max_id_characters or "\0" in together:
+        for name in _IDS[type(event)]:
+            check_id(tx.policy, name, getattr(event, name) or name)
     if isinstance(event, Retraction):
         return Content("")
     if event.files and isinstance(event, Message):
@@ -170,35 +172,39 @@ def _row(
     content: Content,
     provenance: str,
 ) -> EventRow:
-    at, sender = event.at, event.sender
+    at, row = event.at, EventRow(conversation=conversation, native_id=event.id)
     backdated = at is not None and at < binding.connected_at - tx.policy.backdate_seconds
-    row = EventRow(
-        conversation=conversation,
-        native_id=event.id,
-        kind=_KINDS[type(event)],
-        provenance="history" if backdated and provenance == "live" else provenance,
-    )
+    row.kind = _KINDS[type(event)]
+    row.provenance = "history" if backdated and provenance == "live" else provenance
     if isinstance(event, Retraction):
-        row.put(sender=sender, sent_at=at)
+        row.put(sender=event.sender, sent_at=at)
         return row
-    row.put(sender=sender, text=content.text, mentions=content.mentions, files=content.files)
+    row.sender, row.text = event.sender, content.text
+    if content.mentions or content.files:
+        row.put(mentions=content.mentions, files=content.files)
     if isinstance(event, Edit):
         row.put(version=event.version, edited_at=at)
         row.put(tiebreak=event.tiebreak, revision_id=event.revision_id)
-        return row
-    ours = tx.directory.senders.get(event.sender)
-    author = ours[0].bot if ours else binding.humans.get(event.sender)
-    row.put(
-        sent_at=at,
-        actor=author and author.id,
-        from_bot=1 if ours or event.from_bot else None,
-        direct=1 if event.direct else None,
-        reply_to=event.reply_to,
-        thread=event.thread,
-        version=event.version,
-        edited_at=event.edited_at,
-    )
+    else:
+        _describe(tx, binding, event, row)
     return row
+
+
+def _describe(tx: Tx, binding: Binding, message: Message, row: EventRow) -> None:
+    """Who wrote a message, and where. Columns with no value stay unset."""
+    ours = tx.directory.senders.get(message.sender)
+    if author := (ours[0].bot if ours else binding.humans.get(message.sender)):
+        row.actor = author.id
+    if ours or message.from_bot:
+        row.from_bot = 1
+    if message.direct:
+        row.direct = 1
+    if message.at is not None:
+        row.sent_at = message.at
+    if message.reply_to or message.thread:
+        row.put(reply_to=message.reply_to, thread=message.thread)
+    if message.version is not None or message.edited_at is not None:
+        row.put(version=message.version, edited_at=message.edited_at)
 
 
 def _reject(tx: Tx, binding: Binding, event: Event, step: Step, code: str, reason: str) -> Ingested:
