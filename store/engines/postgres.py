@@ -1,0 +1,274 @@
+"""PostgreSQL: writers on many hosts, in parallel across conversations.
+
+All locking is in `PostgresConnection.begin`. A command with a scope takes the store's lock shared,
+and each of its conversations' exclusively. One without takes the store's lock exclusively.
+"""
+
+import re
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+from zlib import crc32
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql
+
+from botpost.errors import Refused, invalid
+from botpost.providers.extras import missing_extra
+from botpost.store import migrate
+from botpost.store.engines.base import Connection, Engine, Scope
+from botpost.store.engines.sqlite import APPLICATION_ID, Synchronous
+from botpost.store.statements import Statements
+
+try:
+    import psycopg
+except ImportError:
+    raise Refused("missing-extra", str(missing_extra("postgres", "psycopg"))) from None
+
+from botpost.store.engines.pipeline import Pipeline
+from botpost.store.engines.signals import Signals
+
+SCHEMA = "botpost"
+STATEMENTS = Statements(postgresql.dialect(paramstyle="pyformat"))  # type: ignore[no-untyped-call]
+
+# Advisory locks with one key and with two never meet.
+LOCK_STORE = f"SELECT pg_advisory_xact_lock({APPLICATION_ID})"
+_SHARE_STORE = f"SELECT pg_advisory_xact_lock_shared({APPLICATION_ID})"
+_LOCK = f"SELECT pg_advisory_xact_lock({APPLICATION_ID}, %s::int)"
+_TRY_LOCK = f"SELECT pg_try_advisory_xact_lock({APPLICATION_ID}, %s::int)"
+_MOST_LOCKS = 256
+"""The server's lock table is small, so a wider scope takes the store's lock instead."""
+
+_HEAD = "SELECT epoch, date_part('epoch', clock_timestamp()) FROM store WHERE id = 1"
+_EVENT_IDS = "SELECT nextval('event_id_seq') FROM generate_series(1, %s)"
+_SPARE_EVENT_IDS = 32
+
+_CONNECTION_DEFAULTS = {
+    "fallback_application_name": "botpost",
+    "connect_timeout": 10,
+    # A server that vanishes is given up within half a minute, not TCP's two hours.
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+}
+_SESSION = {
+    "search_path": SCHEMA,
+    "default_transaction_isolation": "'read committed'",
+    "extra_float_digits": "3",
+    # Every statement is written for an index. A plan that was made while a table was small
+    # would otherwise go on scanning it as it grows.
+    "enable_seqscan": "off",
+    "jit": "off",
+}
+_EVICT_IF_SILENT = "SET idle_in_transaction_session_timeout = '30s'"
+_DURABILITY = {
+    # Any other value is as durable, and may say how to wait for a standby.
+    "FULL": "SELECT set_config('synchronous_commit', 'on', false)"
+    " WHERE current_setting('synchronous_commit') = 'off'",
+    "NORMAL": "SET synchronous_commit = off",
+}
+
+_BUSY = ("55P03", "40P01", "40001", "57014")
+"""A lock's timeout, a deadlock, a serialization failure and a cancelled statement."""
+_UNAVAILABLE = ("08", "25006", "25P03", "28", "3D", "42501", "53", "57", "58")
+"""Connections, standbys, evictions, log-ins, privileges, resources, shutdowns and disks."""
+_CORRUPT = ("XX001", "XX002")
+
+
+def lock_key(conversation: str) -> int:
+    """Two names with one key only take turns."""
+    return crc32(conversation.encode(errors="replace")) - 2**31
+
+
+class PostgresConnection(Connection):
+    statements = STATEMENTS
+    cursor: Pipeline
+
+    def __init__(self, engine: "Postgres") -> None:
+        self._engine = engine
+        self.session = 0
+        self.skipped: Collection[str] = ()
+        self._now = 0.0
+        self._open = False
+        self._event_ids: deque[int] = deque()
+        self._reserved = 0
+        self._connect()
+
+    def _connect(self) -> None:
+        self.cursor = Pipeline(self._engine.open())
+        self.session += 1
+        self._writes = False
+
+    def begin(self, scope: Scope, unless_locked: Collection[str] = ()) -> int:
+        return self._start(self._lock, scope, unless_locked)
+
+    def begin_read(self) -> int:
+        return self._start(self._snapshot)
+
+    def _start(self, start: Callable[..., tuple[Any, ...]], *args: Any) -> int:
+        if self.cursor.driver.closed:
+            self._connect()
+        self._open = True
+        try:
+            epoch, self._now = start(*args)
+        except psycopg.Error:
+            if not self.cursor.driver.closed:
+                raise
+            self._connect()  # it died while idle, and nothing has been done yet
+            epoch, self._now = start(*args)
+        return int(epoch)
+
+    def _snapshot(self) -> tuple[Any, ...]:
+        begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+        return self.cursor.execute(begin).execute(_HEAD).fetchall()[0]
+
+    def _lock(self, scope: Scope, unless_locked: Collection[str]) -> tuple[Any, ...]:
+        cursor = self.cursor
+        if not self._writes:
+            cursor.execute(_EVICT_IF_SILENT).results()  # a frozen host must not keep its locks
+            self._writes = True
+        cursor.execute("BEGIN")
+        if scope is None or len(scope) + len(unless_locked) > _MOST_LOCKS:
+            cursor.execute(LOCK_STORE)
+            tried = []
+        else:
+            cursor.execute(_SHARE_STORE)
+            cursor.executemany(_LOCK, sorted({(lock_key(name),) for name in scope}))
+            tried = list(unless_locked)
+            cursor.executemany(_TRY_LOCK, [(lock_key(name),) for name in tried])
+        # Each statement has a snapshot of its own, so these two see what the locks waited for.
+        cursor.execute(_HEAD).execute(_EVENT_IDS, (min(len(scope or ()), _MOST_LOCKS) or 1,))
+        *tries, head, ids = map(cursor.rows, cursor.results()[-2 - len(tried) :])
+        self.skipped = {name for name, ((won,),) in zip(tried, tries, strict=True) if not won}
+        self._event_ids, self._reserved = deque(id for (id,) in ids), 0
+        return head[0]
+
+    def now(self) -> float:
+        return self._now
+
+    def reserve_event_ids(self, count: int) -> None:
+        self._reserved = count
+
+    def next_event_id(self) -> int:
+        """Ids are drawn under the locks, and none is kept for a later transaction."""
+        if not self._event_ids:
+            count = max(self._reserved, _SPARE_EVENT_IDS)
+            self._event_ids += (
+                id for (id,) in self.cursor.execute(_EVENT_IDS, (count,)).fetchall()
+            )
+        return self._event_ids.popleft()
+
+    def fetch_each(self, sql: str, each: Sequence[Any]) -> list[list[Any]]:
+        if not each:
+            return []
+        self.cursor.executemany(sql, each)
+        return [self.cursor.rows(result) for result in self.cursor.results()[-len(each) :]]
+
+    def commit(self, signals: Collection[str]) -> None:
+        if self.cursor.execute("COMMIT").results()[-1].command_status != b"COMMIT":
+            raise AssertionError("a command went on after one of its statements had failed")
+        self._open = False
+        if signals and self._engine.signals:
+            self._engine.signals.send(signals)
+
+    def rollback(self) -> None:
+        if self._open:
+            self._open = False
+            self.cursor.abandon()
+
+    def close(self) -> None:
+        self.cursor.close()
+
+
+def _parse(url: str) -> dict[str, Any]:
+    """libpq's complaints quote the URL, and it takes half of a password with an @ for the host."""
+    try:
+        if re.fullmatch(r"\w+://([^@/]*@)?[^@\0]*", url):
+            options = psycopg.conninfo.conninfo_to_dict(url)
+            if re.fullmatch(r"[\d,]*", str(options.get("port", ""))):
+                return options
+    except (psycopg.Error, UnicodeError):
+        pass
+    advice = "must read postgresql://user:password@host:port/database, with any @, / or % in"
+    raise invalid("store", f"{advice} a part percent-encoded, and only libpq's parameters")
+
+
+class Postgres(Engine):
+    def __init__(self, url: str, synchronous: Synchronous, busy_seconds: float) -> None:
+        options = _parse(url)
+        self._options = _CONNECTION_DEFAULTS | options | {"client_encoding": "UTF8"}
+        host = ":".join(str(options[part]) for part in ("host", "port") if part in options)
+        self.name = f"postgresql://{host}/{options.get('dbname', '')}"
+        """The URL without its credentials."""
+        session = _SESSION | {"lock_timeout": str(max(round(busy_seconds * 1_000), 1))}
+        settings = [f"SET {name} = {value}" for name, value in session.items()]
+        self._set_up = ";".join([*settings, _DURABILITY[synchronous]])
+        self.signals: Signals | None = None
+
+    def open(self) -> psycopg.Connection[Any]:
+        """A driver's connection, in the store's schema."""
+        driver = psycopg.connect(autocommit=True, **self._options)  # type: ignore[arg-type]
+        driver.execute(self._set_up)
+        return driver
+
+    def connect(self) -> PostgresConnection:
+        return PostgresConnection(self)
+
+    def prepare(self, *, create: bool) -> None:
+        with self.open() as driver:
+            if driver.info.parameter_status("server_encoding") != "UTF8":
+                raise self._refused("store-foreign", "Create the database with ENCODING 'UTF8'.")
+            revision = self._revision(driver)
+            if revision is None and not create:
+                raise self._refused("no-store", "There is no store in this database.")
+            if migrate.is_outdated(revision):
+                self._migrate(driver)
+
+    def _revision(self, driver: psycopg.Connection[Any]) -> str | None:
+        """None for a schema that is empty or missing."""
+        listing = driver.execute("SELECT tablename FROM pg_tables WHERE schemaname = %s", [SCHEMA])
+        tables = {name for (name,) in listing}
+        if not tables:
+            return None
+        if not tables >= {"alembic_version", "store", "chain"}:
+            advice = f"Another program owns the schema {SCHEMA!r}. Use another database."
+            raise self._refused("store-foreign", advice)
+        return str(driver.execute(migrate.READ_REVISION).fetchall()[0][0])
+
+    def _migrate(self, driver: psycopg.Connection[Any]) -> None:
+        driver.autocommit = False
+        engine = sa.create_engine(
+            "postgresql+psycopg://", creator=lambda: driver, poolclass=sa.StaticPool
+        )
+        with engine.begin() as connection:
+            driver.execute(LOCK_STORE)
+            # IF NOT EXISTS would need the right to create one, even where it is there.
+            if not driver.execute("SELECT FROM pg_namespace WHERE nspname = %s", [SCHEMA]).rowcount:
+                driver.execute(f"CREATE SCHEMA {SCHEMA}")
+            migrate.upgrade(connection)
+
+    def refusal(self, error: Exception) -> Refused | None:
+        cause = getattr(error, "orig", error)
+        if not isinstance(cause, psycopg.Error):
+            return None
+        state = cause.sqlstate or ("08" if isinstance(cause, psycopg.OperationalError) else "")
+        if state in _BUSY:
+            return self._refused("busy", "Another host holds a lock on the store. Try again.")
+        if state in _CORRUPT:
+            return self._refused("store-corrupt", "The database is damaged. Restore a backup.")
+        if state.startswith(_UNAVAILABLE):
+            reason = " ".join(str(cause).partition("\n")[0].split()).rstrip(".")
+            advice = f"The server cannot be used ({reason}). Try again when it can."
+            return self._refused("store-unavailable", advice)
+        return None
+
+    def _refused(self, code: str, advice: str) -> Refused:
+        return Refused(code, f"{self.name}: {advice}", url=self.name)
+
+    def watch(self, notify: Callable[[Collection[str]], None]) -> None:
+        self.signals = Signals(self.open, notify)
+
+    def close(self) -> None:
+        if self.signals:
+            self.signals.close()
