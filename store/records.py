@@ -65,6 +65,7 @@ class EventRow(Record):
     revision_id: str | None = None
     digest: str | None = None
     mentions: str | None = None
+    keeps_files: int | None = None
     files: str | None = None
     text: str | None = None
 
@@ -189,3 +190,13 @@ class Delivery(Record):
     bot: int
     state: str
     rule: int
+
+
+class AttachmentRow(Record):
+    table = schema.attachment
+    id: str
+    state: str
+    rule: int
+    path: str = ""
+    size: int | None = None
+    deadline: float | None = None

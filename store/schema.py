@@ -73,7 +73,13 @@ def _index(name: str, *columns: Any, where: Any, unique: bool = False) -> sa.Ind
 
 # Authority. Any change to these tables raises `store.epoch`, which tells caches to let go.
 
-store = _table("store", _key("id", Int), _zero("epoch"), _zero("paused", Flag))
+store = _table(
+    "store",
+    _key("id", Int),
+    _zero("epoch"),
+    _zero("paused", Flag),
+    sa.Column("files", Text),  # the directory for files, unless it is the one beside the store
+)
 
 actor = _table(
     "actor",
@@ -210,6 +216,7 @@ event = _table(
     sa.Column("revision_id", Text),
     sa.Column("digest", Text),
     sa.Column("mentions", Text),
+    sa.Column("keeps_files", Flag),  # an edit that states no files has its original's
     sa.Column("files", Text),
     sa.Column("text", Text),
 )
@@ -412,6 +419,38 @@ echo = _table(
     clustered=True,
 )
 _index("echo_deadline", echo.c.deadline, where=echo.c.deadline.is_not(None))
+
+# Files. A `path` is relative to the store's directory for files.
+
+workspace = _table(
+    "workspace", _ref("bot", "actor", primary_key=True), *_state("workspace"), _must("folder", Text)
+)
+
+# A receipt, or the claim of the transfer that will become one.
+attachment = _table(
+    "attachment",
+    _key("id", Text),
+    *_state("attachment"),
+    _must("path", Text),
+    sa.Column("size", Int),
+    sa.Column("deadline", Time),
+    clustered=True,
+)
+_index("attachment_deadline", attachment.c.deadline, where=attachment.c.deadline.is_not(None))
+
+selection = _table(
+    "selection",
+    _key("id", Text),
+    _ref("turn"),
+    _must("name", Text),
+    _must("size", Int),
+    _zero("used", Flag),
+    clustered=True,
+)
+_index("selection_unused", selection.c.turn, where=selection.c.used == 0)
+
+# Files that are to be deleted. The row goes once the file has, so a crash leaves none behind.
+litter = _table("litter", _key("path", Text), clustered=True)
 
 # Audit.
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, NamedTuple
 
-from botpost.events import File
 from botpost.provider import Outgoing
 
 
@@ -44,6 +44,37 @@ class Queued:
 
 
 @dataclass(frozen=True, slots=True)
+class Attachment:
+    """A source's file. It has no type or size until somebody asks for its bytes."""
+
+    id: str
+    """Opaque. It selects this file of this source, and holds none of the provider's ids."""
+    name: str
+    """As the sender wrote it: text, and not yet a safe path."""
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    """An independent copy of a source's file."""
+
+    path: Path
+    size: int
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """A result's bytes as they were when a turn imported them. Only that turn can send them."""
+
+    id: str
+    name: str
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
 class Source:
     """A message with its current content."""
 
@@ -60,7 +91,7 @@ class Source:
     native_id: str | None
     thread: str | None
     mentions: tuple[str, ...]
-    files: tuple[File, ...]
+    files: tuple[Attachment, ...]
     hop: int
     reasons: tuple[str, ...] = ()
     """Why it was admitted, in a turn or an Inbox."""

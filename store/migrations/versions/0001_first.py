@@ -47,6 +47,29 @@ def upgrade() -> None:
         sqlite_with_rowid=True,
     )
     op.create_table(
+        "attachment",
+        sa.Column("id", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("rule", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("path", sa.Text(), nullable=False),
+        sa.Column("size", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=True),
+        sa.Column("deadline", sa.Double(), nullable=True),
+        sa.CheckConstraint(
+            "state = 'absent' OR state = 'fetching' OR state = 'ready'",
+            name=op.f("attachment_state_ck"),
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("attachment_pk")),
+        sqlite_with_rowid=False,
+    )
+    op.create_index(
+        "attachment_deadline",
+        "attachment",
+        ["deadline"],
+        unique=False,
+        sqlite_where=sa.text("deadline IS NOT NULL"),
+        postgresql_where=sa.text("deadline IS NOT NULL"),
+    )
+    op.create_table(
         "attention",
         sa.Column(
             "message",
@@ -212,6 +235,7 @@ def upgrade() -> None:
         sa.Column("revision_id", sa.Text(), nullable=True),
         sa.Column("digest", sa.Text(), nullable=True),
         sa.Column("mentions", sa.Text(), nullable=True),
+        sa.Column("keeps_files", sa.SmallInteger(), nullable=True),
         sa.Column("files", sa.Text(), nullable=True),
         sa.Column("text", sa.Text(), nullable=True),
         sa.CheckConstraint(
@@ -276,6 +300,12 @@ def upgrade() -> None:
     )
     op.create_index("journal_subject", "journal", ["subject", "kind"], unique=False)
     op.create_table(
+        "litter",
+        sa.Column("path", sa.Text(), autoincrement=False, nullable=False),
+        sa.PrimaryKeyConstraint("path", name=op.f("litter_pk")),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
         "rule",
         sa.Column(
             "code",
@@ -302,6 +332,7 @@ def upgrade() -> None:
             nullable=False,
         ),
         sa.Column("paused", sa.SmallInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("files", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("id", name=op.f("store_pk")),
         sqlite_with_rowid=True,
     )
@@ -596,6 +627,31 @@ def upgrade() -> None:
         postgresql_where=sa.text("due_at IS NOT NULL"),
     )
     op.create_table(
+        "workspace",
+        sa.Column(
+            "bot",
+            sa.BigInteger().with_variant(sa.Integer(), "sqlite"),
+            autoincrement=False,
+            nullable=False,
+        ),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("rule", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("folder", sa.Text(), nullable=False),
+        sa.CheckConstraint(
+            "state = 'none' OR state = 'readable' OR state = 'writable' OR state = 'revoked'",
+            name=op.f("workspace_state_ck"),
+        ),
+        sa.ForeignKeyConstraint(
+            ["bot"],
+            ["actor.id"],
+            name=op.f("workspace_bot_fk"),
+            initially="DEFERRED",
+            deferrable=True,
+        ),
+        sa.PrimaryKeyConstraint("bot", name=op.f("workspace_pk")),
+        sqlite_with_rowid=True,
+    )
+    op.create_table(
         "binding_grant",
         sa.Column(
             "binding",
@@ -769,6 +825,36 @@ def upgrade() -> None:
         postgresql_where=sa.text(
             "state = 'unknown' OR state = 'failed' OR state = 'expired' OR state = 'grant-revoked'"
         ),
+    )
+    op.create_table(
+        "selection",
+        sa.Column("id", sa.Text(), autoincrement=False, nullable=False),
+        sa.Column(
+            "turn",
+            sa.BigInteger().with_variant(sa.Integer(), "sqlite"),
+            autoincrement=False,
+            nullable=False,
+        ),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("size", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("used", sa.SmallInteger(), server_default=sa.text("0"), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["turn"],
+            ["turn.id"],
+            name=op.f("selection_turn_fk"),
+            initially="DEFERRED",
+            deferrable=True,
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("selection_pk")),
+        sqlite_with_rowid=False,
+    )
+    op.create_index(
+        "selection_unused",
+        "selection",
+        ["turn"],
+        unique=False,
+        sqlite_where=sa.text("used = 0"),
+        postgresql_where=sa.text("used = 0"),
     )
     op.create_table(
         "sender_map",
