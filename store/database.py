@@ -13,18 +13,22 @@ from dataclasses import dataclass
 from itertools import islice
 from queue import SimpleQueue
 from threading import Lock, Thread
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 from botpost.errors import Refused
 from botpost.statemachines.compiler import Step
 from botpost.store import schema
+from botpost.store.directory import Directory
 from botpost.store.engines.base import Connection, Engine, Scope
+from botpost.store.statements import Statement
 from botpost.store.transaction import Cache, Setting, Tx
 
 T = TypeVar("T")
 
 _GROUP_JOBS = 256
 _RECENT_ANSWERS = 50_000
+
+Session = tuple[Connection, Cache]
 
 _log = logging.getLogger("botpost.store")
 
@@ -62,7 +66,8 @@ class Job(Generic[T]):
     def result(self) -> T:
         if isinstance(self.outcome, BaseException):
             raise self.outcome
-        return cast(T, self.outcome)
+        outcome: T = self.outcome
+        return outcome
 
 
 def _release_threads(jobs: list[Job[Any]]) -> None:
@@ -88,8 +93,8 @@ class Database:
         """Answers to recent deliveries, for as long as the epoch stays."""
         self.closed = False
         self._epoch = -1
-        self._writer: tuple[Connection, Cache] | None = None
-        self._readers: deque[tuple[Connection, Cache]] = deque()
+        self._writer: Session | None = None
+        self._readers: deque[Session] = deque()
         self._writing = Lock()
         self._contended = False
         self._queue: SimpleQueue[Job[Any] | None] = SimpleQueue()
@@ -104,29 +109,52 @@ class Database:
             raise self._explained(error) from error.__cause__
         engine.watch(lambda signals: self._tell(Commit(signals)))
 
+    @property
+    def directory(self) -> Directory | None:
+        """The writer's last view of authority. Compare its epoch before you rely on it."""
+        writer = self._writer
+        return writer[1].directory if writer else None
+
     def read(self, query: Callable[..., T], /, *args: Any) -> T:
-        self._check_open()
-        connection = None
+        """Run a query on one snapshot."""
+        return self._reading(self._on_snapshot, query, args)
+
+    def glance(self, statement: Statement, params: dict[str, Any]) -> list[tuple[Any, ...]]:
+        """Run one statement, which is a snapshot by itself."""
+        return self._reading(_at_a_glance, statement, params)
+
+    def _on_snapshot(self, reader: Session, query: Callable[..., T], args: tuple[Any, ...]) -> T:
+        connection, cache = reader
+        tx = Tx(connection, cache, self.setting, connection.begin_read())
+        try:
+            return query(tx, *args)
+        finally:
+            connection.rollback()
+            if tx.fired and self.listeners:
+                self._tell(Commit((), tx.fired))
+
+    def _reading(self, use: Callable[[Session, Any, Any], T], what: Any, args: Any) -> T:
+        if self.closed:
+            raise _closed()
+        reader = None
         try:
             try:
-                connection, cache = self._readers.pop()
+                reader = self._readers.pop()
             except IndexError:
-                connection, cache = self.engine.connect(), Cache()
-            tx = Tx(connection, cache, self.setting, connection.begin_read())
-            try:
-                return query(tx, *args)
-            finally:
-                connection.rollback()
-                if not self.closed:
-                    self._readers.append((connection, cache))
-                    connection = None
-                if tx.fired and self.listeners:
-                    self._tell(Commit((), tx.fired))
-        except Exception as error:
+                reader = self.engine.connect(), Cache()
+            return use(reader, what, args)
+        except Refused:
+            raise
+        except BaseException as error:
+            if reader:  # it may be broken, so the next read makes a new one
+                reader[0].close()
+                reader = None
             raise self._explained(error) from error.__cause__
         finally:
-            if connection:
-                connection.close()
+            if reader and self.closed:
+                reader[0].close()
+            elif reader:
+                self._readers.append(reader)
 
     def write(self, job: Job[T]) -> T:
         if self._contended or not self._writing.acquire(blocking=False):
@@ -136,7 +164,8 @@ class Database:
             job.waiter.acquire()
         else:
             try:
-                self._check_open()
+                if self.closed:
+                    raise _closed()
                 self._commit([job])
             finally:
                 self._writing.release()
@@ -145,7 +174,8 @@ class Database:
     def submit(self, job: Job[Any]) -> None:
         """Queue a job without blocking. Its `report` is called on the writer thread."""
         with self._submitting:
-            self._check_open()
+            if self.closed:
+                raise _closed()
             if self._thread is None:
                 self._thread = Thread(target=self._write_queued, name="botpost-writer", daemon=True)
                 self._thread.start()
@@ -219,12 +249,8 @@ class Database:
             except Exception as error:
                 _log.error("a commit listener raised %s", type(error).__name__)
 
-    def _explained(self, error: Exception) -> Exception:
-        return self.engine.refusal(error) or error
-
-    def _check_open(self) -> None:
-        if self.closed:
-            raise Refused("closed", "The store is closed. Open it again.")
+    def _explained(self, error: BaseException) -> BaseException:
+        return (isinstance(error, Exception) and self.engine.refusal(error)) or error
 
     def close(self) -> None:
         """Jobs that are already queued still commit."""
@@ -241,6 +267,17 @@ class Database:
             if self._writer:
                 self._writer[0].close()
                 self._writer = None
+
+
+def _closed() -> Refused:
+    return Refused("closed", "The store is closed. Open it again.")
+
+
+def _at_a_glance(reader: Session, statement: Statement, params: Any) -> list[tuple[Any, ...]]:
+    connection = reader[0]
+    rows: list[tuple[Any, ...]]
+    rows = connection.cursor.execute(connection.statements[statement].sql, params).fetchall()
+    return rows
 
 
 def _scope(jobs: list[Job[Any]]) -> Scope:

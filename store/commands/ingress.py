@@ -1,8 +1,7 @@
 """Provider events come in here: the gate, then the echo or the revision machine."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from operator import attrgetter
-from typing import NamedTuple
 
 from botpost.errors import InvalidInput, invalid
 from botpost.events import Edit, Event, Message, Retraction, Unreadable
@@ -10,7 +9,7 @@ from botpost.results import Ingested
 from botpost.statemachines.compiler import Step
 from botpost.statemachines.content import Content, check_id, clean, normalise
 from botpost.store import schema
-from botpost.store.commands import chains, consumers, echoes, precedents, revisions
+from botpost.store.commands import chains, consumers, echoes, precedents, repeats, revisions
 from botpost.store.commands.consumers import Bridge
 from botpost.store.commands.revisions import Arrival
 from botpost.store.directory import Binding
@@ -25,19 +24,6 @@ _IDS = {
 _GET_IDS = {kind: attrgetter(*names) for kind, names in _IDS.items()}
 _KINDS: dict[type, str] = {Message: "message", Edit: "edit", Retraction: "retraction"}
 EVENT_TYPES = frozenset((*_KINDS, Unreadable))
-_REPEAT = {"copy": "same", "delivery": "other", "heads": "agreed"}
-
-
-class Recent(NamedTuple):
-    """What the table will answer if this very delivery comes again."""
-
-    content: int
-    answer: Ingested
-
-
-def recent_key(bridge: Bridge, message: Message) -> tuple[Hashable, int]:
-    identity = bridge.account, bridge.fingerprint, message.conversation, message.id
-    return identity, hash((*vars(message).values(),))
 
 
 def ingest(
@@ -84,7 +70,8 @@ def deliver(tx: Tx, bridge: Bridge, binding: Binding, event: Event, provenance: 
 
 
 def result(tx: Tx, step: Step, message: int | None) -> Ingested:
-    return Ingested(step.outcome, message, step.rule, tuple(sorted(set(tx.woke))))
+    woke = tx.woke if len(tx.woke) < 2 else sorted(set(tx.woke))
+    return Ingested(step.outcome, message, step.rule, (*woke,))
 
 
 def _message(
@@ -101,11 +88,7 @@ def _message(
         revised = revisions.edit(tx, as_edit(arrival))
         step = step if step.acts else revised
     elif row.provenance == "live":
-        again = tx.spec.step("revision.original", chain.state, _REPEAT)
-        if not again.acts:
-            key, content = recent_key(bridge, message)
-            answer = Ingested(again.outcome, chain.message, again.rule)
-            tx.recent.append((key, Recent(content, answer)))
+        repeats.expect(tx, bridge, message, chain)
     return result(tx, step, chain.message)
 
 

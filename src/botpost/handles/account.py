@@ -12,7 +12,7 @@ from botpost.handles.courier import Courier
 from botpost.provider import Capabilities, SendOutcome
 from botpost.results import Attempt, Ingested, Shown
 from botpost.statemachines.content import clean, past_limit
-from botpost.store.commands import consumers, dispatch, ingress
+from botpost.store.commands import consumers, dispatch, ingress, repeats
 from botpost.store.commands.consumers import Bridge
 from botpost.store.database import Job
 from botpost.store.directory import Binding
@@ -30,13 +30,23 @@ class Account(Handle):
         self.capabilities = binding.capabilities
         self._binding = binding
         self._bridge = Bridge(binding.name, binding.fingerprint, consumer)
+        self._redelivering = False
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
 
     def ingest(self, event: Event, *, history: bool = False) -> Ingested:
         """Commit one event. When this returns, the delivery may be acknowledged."""
-        return self._recall(event) or self._db.write(self._job([event], None, history))[0]
+        if type(event) is Message:
+            # Redeliveries come in runs, so a read pays only after one.
+            known = repeats.recall(self._db, self._bridge, event) or (
+                self._redelivering and repeats.look_up(self._db, self._bridge, event)
+            )
+            if known:
+                return known
+        result = self._db.write(self._job([event], None, history))[0]
+        self._redelivering = result.outcome == "duplicate"
+        return result
 
     def ingest_many(
         self, events: Iterable[Event], *, cursor: str | None = None, history: bool = False
@@ -45,12 +55,7 @@ class Account(Handle):
         return self._db.write(self._job(self._batch(events), cursor, history))
 
     def _recall(self, event: Event) -> Ingested | None:
-        if type(event) is Message:
-            key, content = ingress.recent_key(self._bridge, event)
-            recent: ingress.Recent | None = self._db.recent.get(key)
-            if recent and recent.content == content:
-                return recent.answer
-        return None
+        return repeats.recall(self._db, self._bridge, event) if type(event) is Message else None
 
     def _batch(self, events: Iterable[Event]) -> list[Event]:
         limit = self._db.setting.policy.max_batch_events
