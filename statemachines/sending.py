@@ -51,7 +51,8 @@ def part(progress: Progress, number: int) -> str:
 
 
 def backoff_seconds(progress: Progress, policy: Policy, retry_after: float | None) -> float:
-    return max(policy.backoff_seconds * 2.0 ** max(progress.tries - 1, 0), retry_after or 0)
+    doubled = policy.backoff_seconds * 2.0 ** min(max(progress.tries - 1, 0), 32)
+    return max(min(doubled, policy.max_backoff_seconds), retry_after or 0)
 
 
 def next_part(progress: Progress) -> None:

@@ -12,10 +12,11 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from queue import SimpleQueue
-from threading import Lock, Thread
+from threading import Lock, Thread, current_thread
 from typing import Any, Generic, TypeVar
 
 from botpost.errors import Refused
+from botpost.results import Ingested
 from botpost.statemachines.compiler import Step
 from botpost.store import schema
 from botpost.store.directory import Directory
@@ -89,7 +90,7 @@ class Database:
         self.engine = engine
         self.setting = setting
         self.listeners: list[Callable[[Commit], None]] = []
-        self.recent: dict[Hashable, Any] = {}
+        self.recent: dict[Hashable, Ingested | None] = {}
         """Answers to recent deliveries, for as long as the epoch stays."""
         self.closed = False
         self._epoch = -1
@@ -157,18 +158,23 @@ class Database:
                 self._readers.append(reader)
 
     def write(self, job: Job[T]) -> T:
-        if self._contended or not self._writing.acquire(blocking=False):
+        idle = not self._contended and self._writing.acquire(blocking=False)
+        if not idle and current_thread() is not self._thread:
             job.report, job.waiter = _release_threads, Lock()
             job.waiter.acquire()
             self.submit(job)
             job.waiter.acquire()
-        else:
-            try:
-                if self.closed:
-                    raise _closed()
-                self._commit([job])
-            finally:
-                self._writing.release()
+            return job.result()
+        if not idle:  # a listener writes, and the writer thread cannot wait for itself
+            self._writing.acquire()
+        try:
+            if self.closed:
+                raise _closed()
+            commits = self._commit([job])
+        finally:
+            self._writing.release()
+        for commit in commits:
+            self._tell(commit)
         return job.result()
 
     def submit(self, job: Job[Any]) -> None:
@@ -190,15 +196,17 @@ class Database:
                 jobs = [job for job in taken if job]
                 stopping = len(jobs) < len(taken)
                 self._contended = len(jobs) > 1
-                if jobs:
-                    self._commit(jobs)
+                commits = self._commit(jobs) if jobs else ()
+            for commit in commits:
+                self._tell(commit)
             reports: dict[Callable[[list[Job[Any]]], None], list[Job[Any]]] = {}
             for job in jobs:
                 reports.setdefault(job.report, []).append(job)
             for report, done in reports.items():
                 report(done)
 
-    def _commit(self, jobs: list[Job[Any]]) -> None:
+    def _commit(self, jobs: list[Job[Any]]) -> Sequence[Commit]:
+        """Sets each job's outcome. Returns what to tell listeners, once the lock is released."""
         started = time.perf_counter()
         tx = None
         try:
@@ -215,15 +223,16 @@ class Database:
             if not isinstance(error, Exception):
                 raise
             refusal = self.engine.refusal(error)
+            if tx and jobs[1:] and not refusal:
+                # Each alone, so that one caller's fault fails no other.
+                return [commit for job in jobs for commit in self._commit([job])]
             for job in jobs:
-                if tx and jobs[1:] and not refusal:
-                    self._commit([job])  # alone, so that one caller's fault fails no other
-                else:
-                    job.outcome = refusal or error
-            return
+                job.outcome = refusal or error
+            return ()
         self._remember(tx)
-        if self.listeners:
-            self._tell(Commit(tx.signals, tx.fired, time.perf_counter() - started))
+        if not self.listeners:
+            return ()
+        return (Commit(tx.signals, tx.fired, time.perf_counter() - started),)
 
     def _abandon(self) -> None:
         if self._writer:

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 import sqlalchemy as sa
 
 from botpost.policy import Policy
+from botpost.results import Ingested
 from botpost.statemachines.compiler import Spec, Step
 from botpost.statemachines.loader import ANY
 from botpost.store import schema
@@ -65,7 +66,7 @@ class Tx:
         self.fired: list[Step] = []
         self.woke: list[str] = []
         self.signals: set[str] = set()
-        self.recent: list[tuple[Hashable, Any]] = []
+        self.recent: list[tuple[Hashable, Ingested | None]] = []
         """Answers that may be cached once this commits."""
         self.chains: dict[tuple[int, str], Chain] = {}
         self.events: dict[int, EventRow] = {}

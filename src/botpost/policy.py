@@ -33,6 +33,7 @@ class Policy(Input):
 
     send_tries: _Count = 8
     backoff_seconds: _Seconds = 1
+    max_backoff_seconds: _Seconds = 60
     attempt_seconds: _Seconds = 60
     """An attempt whose owner is silent for this long is `unknown`."""
     send_expiry_seconds: _Seconds = _DAY

@@ -17,7 +17,6 @@ from botpost.store.statements import Row, param
 from botpost.store.transaction import Effects, Tx
 
 DEFAULT_SLOT = turns.DEFAULT_SLOT
-_MAX_POSTPONE_SECONDS = 60
 
 column = schema.intent.c
 
@@ -204,7 +203,7 @@ def schedule_repeat(tx: Tx, send: Outbound) -> None:
 @effect
 def postpone(tx: Tx, send: Outbound) -> None:
     waited = tx.now - (send.intent.expires_at - tx.policy.send_expiry_seconds)
-    wait = min(max(waited, tx.policy.backoff_seconds), _MAX_POSTPONE_SECONDS)
+    wait = min(max(waited, tx.policy.backoff_seconds), tx.policy.max_backoff_seconds)
     send.intent.due_at = tx.now + max(wait, send.retry_after or 0)
 
 

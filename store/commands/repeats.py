@@ -37,12 +37,11 @@ def _key(bridge: Bridge, message: Message) -> Hashable:
 
 def expect(tx: Tx, bridge: Bridge, message: Message, chain: Chain) -> None:
     """Once this commits, the same delivery can be answered from memory."""
-    tx.recent.append((_key(bridge, message), (chain.state, chain.message)))
+    tx.recent.append((_key(bridge, message), _answer(tx.spec, chain.state, chain.message)))
 
 
 def recall(db: Database, bridge: Bridge, message: Message) -> Ingested | None:
-    known = db.recent.get(_key(bridge, message))
-    return _answer(db.setting.spec, *known) if known else None
+    return db.recent.get(_key(bridge, message))
 
 
 def _stored_original() -> Any:

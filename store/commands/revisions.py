@@ -76,13 +76,13 @@ def output(tx: Tx, arrival: Arrival) -> Step:
 
 
 def edit(tx: Tx, arrival: Arrival) -> Step:
-    chain, row = arrival.chain, arrival.row
+    chain = arrival.chain
     head, heads = _as_head(arrival), chains.heads(chain)
     return fire(
         tx,
         arrival,
         "edit",
-        evidence=_evidence(tx, chain, row),
+        evidence=_evidence(tx, arrival),
         rank=revisions.rank(heads, head),
         content=revisions.content(heads, "" if heads else _original_digest(tx, chain), head),
     )
@@ -157,7 +157,7 @@ def _head(arrival: Arrival, event_id: int, row: Row) -> Head:
 
 def _with_digest() -> Any:
     markers = event.sender, event.version, event.edited_at, event.tiebreak, event.revision_id
-    return sa.select(event.kind, event.provenance, *markers).where(
+    return sa.select(event.digest, event.provenance, *markers).where(
         event.conversation == param("conversation"),
         event.native_id == param("native_id"),
         event.digest == param("digest"),
@@ -169,7 +169,8 @@ def _alike(tx: Tx, row: EventRow) -> list[Row]:
     return tx.all(_with_digest, digest=row.digest, **key)
 
 
-def _evidence(tx: Tx, chain: Chain, row: EventRow) -> str:
+def _evidence(tx: Tx, arrival: Arrival) -> str:
+    chain, row = arrival.chain, arrival.row
     if chain.message and chains.event(tx, chain.message).sender != row.sender:
         return "foreign"
     if (
@@ -177,13 +178,12 @@ def _evidence(tx: Tx, chain: Chain, row: EventRow) -> str:
         and chains.load(tx, chain.conversation, row.revision_id).state == "tombstone"
     ):
         return "withdrawn"
-    # An account that orders by version may date each delivery of an edit anew.
-    names = ["sender", "version", "tiebreak", "revision_id"]
-    names += ["edited_at"] * (row.version is None and row.revision_id is None)
+    # Only the account's own basis of order tells two edits with the same content apart.
     seen = {
         known.provenance
         for known in _alike(tx, row)
-        if all(getattr(known, name) == getattr(row, name) for name in names)
+        if (known.sender, known.revision_id) == (row.sender, row.revision_id)
+        and _head(arrival, 0, known) == arrival.head
     }
     if not seen:
         return "new"

@@ -60,8 +60,8 @@ class Host(Setup):
     def listen(self, listener: Callable[[Commit], None]) -> Callable[[], None]:
         """Be told after each commit. Returns the function that ends this.
 
-        A listener runs on the committing thread: it must be quick, and must not write. It can
-        miss nothing for good, because `claim` and `dispatch` read their work from the store.
+        A listener runs on the committing thread, so keep it quick. It can miss nothing for good,
+        because `claim` and `dispatch` read their work from the store.
         """
         self._db.listeners.append(listener)
         return lambda: self._db.listeners.remove(listener)
