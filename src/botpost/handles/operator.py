@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from botpost.errors import invalid
 from botpost.events import Id
 from botpost.handles import reading
-from botpost.handles.base import Handle, Limit, RowId, checked
-from botpost.results import Ingested, Send, Shown
+from botpost.handles.base import RowId, checked
+from botpost.handles.inspection import Inspection
+from botpost.handles.upkeep import Upkeep
+from botpost.results import Ingested
 from botpost.store.commands import grants, repairs, turns
 from botpost.store.directory import EVERY
-from botpost.store.queries import messages, sends
 
 Conversations = Id | Sequence[Id]
 """One conversation's native id, a list of them, or `*`."""
@@ -19,25 +20,8 @@ def listed(conversations: Conversations) -> Sequence[str]:
     return [conversations] if isinstance(conversations, str) else conversations
 
 
-class Operator(Handle):
+class Operator(Inspection, Upkeep):
     """Each of its decisions is recorded under its name."""
-
-    @checked
-    def show(self, message: RowId) -> Shown:
-        return self._db.read(messages.show, message)
-
-    @checked
-    def show_send(self, send: RowId) -> Send:
-        return self._db.read(sends.send, send)
-
-    def actors(self) -> dict[str, str]:
-        """Each actor's name, and whether it is a `bot`, a `human` or a `system`."""
-        return self._db.read(lambda tx: {a.name: a.kind for a in tx.directory.actors.values()})
-
-    @checked
-    def outbox(self, *, after: RowId = 0, limit: Limit = 1_000) -> list[Send]:
-        """Sends, oldest first."""
-        return self._db.read(sends.page, after, limit)
 
     @checked
     def confirm(self, send: RowId) -> str:
