@@ -2,10 +2,11 @@
 
 import secrets
 from collections.abc import Callable
+from concurrent.futures import wait
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from pydantic import Field, InstanceOf, SkipValidation
 
@@ -13,6 +14,8 @@ from botpost.errors import invalid
 from botpost.handles.base import Hub, checked
 from botpost.handles.host import Host
 from botpost.policy import Policy
+from botpost.runtime.handlers import Handlers, Home
+from botpost.runtime.serving import Options, Serving, stopped_by_signals
 from botpost.statemachines.compiler import Spec, default_spec
 from botpost.store.database import Database
 from botpost.store.engines.base import Engine
@@ -22,6 +25,38 @@ from botpost.store.transaction import Setting
 
 class Post(Host):
     """An open store. It belongs to the host and its operator, and any thread may use it."""
+
+    def __init__(self, hub: Hub, operator: str) -> None:
+        super().__init__(hub, operator)
+        self._servings: set[Serving] = set()
+
+    def serve(self, handler: Handlers, **options: Unpack[Options]) -> None:
+        """Receive, run `handler` for each turn, and send, until told to stop.
+
+        `handler` is plain or async, or a dict of them by bot. What it returns is never sent.
+        Ctrl-C, SIGTERM, the `stop` event and `close` each shut this down cleanly.
+        """
+        serving = self.serving(handler, **options)
+        with stopped_by_signals(serving), serving:
+            serving.wait()
+
+    def serving(self, handler: Handlers, **options: Unpack[Options]) -> Serving:
+        """`serve` in the background, beside a web server. It leaves signals alone."""
+        return self._start(handler, options, None)
+
+    def _start(self, handler: Handlers, options: Options, home: Home | None) -> Serving:
+        serving = Serving(self, handler, options, home)
+        self._servings.add(serving)
+        serving.done.add_done_callback(lambda _: self._servings.discard(serving))
+        return serving
+
+    def close(self) -> None:
+        """Shut the runtime down cleanly, then close the store and its providers."""
+        servings = self._servings.copy()
+        for serving in servings:
+            serving.stop()
+        wait([serving.done for serving in servings])
+        super().close()
 
 
 @checked

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, wraps
-from typing import Any, ParamSpec, Self
+from typing import Any, ParamSpec, Self, Unpack
 
 from botpost import post
 from botpost.aio.bridge import awaited, awaited_as, new_threads
@@ -17,7 +17,11 @@ from botpost.aio.handles import (
     Orchestrator,
     Turn,
 )
+from botpost.errors import Refused
 from botpost.handles import actors, turn
+from botpost.runtime import serving
+from botpost.runtime.handlers import Handlers, Home
+from botpost.runtime.serving import Options, stopped_by_signals
 from botpost.store.database import Commit
 
 P = ParamSpec("P")
@@ -33,6 +37,35 @@ def _session(
     if isinstance(session, actors.Assignment):
         return Assignment(session, threads)
     return Orchestrator(session, threads)
+
+
+class Serving:
+    """The runtime, running in the background. Leaving `async with` shuts it down cleanly."""
+
+    def __init__(self, running: serving.Serving) -> None:
+        self.sync = running
+
+    @property
+    def failures(self) -> dict[str, Refused]:
+        return self.sync.failures
+
+    def stop(self, *, hurry: bool = False) -> None:
+        self.sync.stop(hurry=hurry)
+
+    async def wait(self) -> None:
+        await asyncio.wrap_future(self.sync.done)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_error: object) -> None:
+        self.stop()
+        try:
+            await self.wait()
+        except asyncio.CancelledError:  # turns must still be handed back, and sends recorded
+            self.stop(hurry=True)
+            await self.wait()
+            raise
 
 
 class Post(Operating[post.Post]):
@@ -59,6 +92,18 @@ class Post(Operating[post.Post]):
     dispatch = awaited(post.Post.dispatch)
     sweep = awaited(post.Post.sweep)
     recover = awaited(post.Post.recover)
+
+    async def serve(self, handler: Handlers, **options: Unpack[Options]) -> None:
+        """An async handler runs on this loop. Cancelling the call shuts down cleanly."""
+        running = self.serving(handler, **options)
+        with stopped_by_signals(running.sync):
+            async with running:
+                await running.wait()
+
+    def serving(self, handler: Handlers, **options: Unpack[Options]) -> Serving:
+        """`serve` in the background, as in an ASGI lifespan. It leaves signals alone."""
+        home = Home(asyncio.get_running_loop(), self._threads)
+        return Serving(self.sync._start(handler, options, home))
 
     def listen(self, listener: Callable[[Commit], None]) -> Callable[[], None]:
         """The listener is called on the running loop."""

@@ -30,12 +30,12 @@ class Courier(Handle):
     def due(self, accounts: Collection[str], limit: int) -> list[Due]:
         return self._db.read(dispatch.due, accounts, limit)
 
-    def _sender(self, account: str) -> Sender:
+    def sender(self, account: str) -> Sender:
         return Sender(self._hub.leases.get(account), self._hub.locate)
 
     def begin(self, due: Due) -> Attempt | None:
         unfetched = reading.fetch_sources(self._hub, due.fetches)
-        sender = self._sender(due.account)
+        sender = self.sender(due.account)
         return self._write(dispatch.begin, due, sender, unfetched, scope=due.scope)
 
     def next_attempt(self, accounts: Collection[str]) -> Attempt | None:
@@ -49,7 +49,7 @@ class Courier(Handle):
         return Dispatched(attempt, self.record(attempt, self.call(attempt, scope), scope))
 
     def call(self, attempt: Attempt, scope: Scope) -> SendOutcome:
-        provider, sender = self._hub.providers[attempt.account], self._sender(attempt.account)
+        provider, sender = self._hub.providers[attempt.account], self.sender(attempt.account)
         try:
             prepared = provider.prepare(attempt.outgoing)
             if prepared is not None and not self._write(

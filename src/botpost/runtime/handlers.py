@@ -1,0 +1,148 @@
+"""Calling the host's handler: a plain one on a worker, an async one on an event loop."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+from threading import Thread
+from typing import Any, NamedTuple
+
+from botpost.aio import handles as awaited
+from botpost.aio.bridge import new_threads
+from botpost.errors import invalid
+from botpost.handles.turn import Turn
+from botpost.runtime.loop import Loop, ignore
+
+Handler = Callable[[Turn], object] | Callable[[awaited.Turn], Awaitable[object]]
+Handlers = Handler | Mapping[str, Handler]
+"""One handler for every bot, or one for each bot that this process serves."""
+
+Ended = Callable[[BaseException | None], None]
+
+
+class NotAwaited(TypeError):
+    """A plain handler returned a coroutine. Declare it with `async def`."""
+
+
+class Interrupted(Exception):
+    """The handler's task was cancelled from outside, or its event loop has closed."""
+
+
+class Home(NamedTuple):
+    """Where async handlers run, and the threads that their awaited calls use."""
+
+    loop: asyncio.AbstractEventLoop
+    threads: ThreadPoolExecutor
+
+
+def _is(kind: Callable[[object], bool], handler: object) -> bool:
+    while isinstance(handler, partial):
+        handler = handler.func
+    return kind(handler) or kind(type(handler).__call__)
+
+
+def _checked(handler: Any) -> tuple[Callable[[Any], Any], bool]:
+    if not callable(handler):
+        raise invalid("handler", "must be a function of one turn, or a dict of them by bot")
+    if _is(inspect.isgeneratorfunction, handler) or _is(inspect.isasyncgenfunction, handler):
+        raise invalid("handler", "must not yield: it answers by calling turn.reply()")
+    try:
+        inspect.signature(handler, follow_wrapped=False).bind("turn")
+    except TypeError:
+        raise invalid("handler", "must take one argument, the turn") from None
+    except ValueError:  # a built-in with no signature
+        pass
+    return handler, _is(inspect.iscoroutinefunction, handler)
+
+
+class Caller:
+    def __init__(self, loop: Loop, handlers: Handlers, home: Home | None) -> None:
+        self.bots = list(handlers) if isinstance(handlers, Mapping) else None
+        by_bot = handlers.items() if isinstance(handlers, Mapping) else [("", handlers)]
+        self._handlers = {bot: _checked(handler) for bot, handler in by_bot}
+        self._loop = loop
+        self._context = copy_context()
+        self._home = home
+        self._close_home: Callable[[], object] = ignore
+        self._tasks: dict[Turn, asyncio.Task[BaseException | None]] = {}
+        """Touched only on the event loop."""
+
+    def start(self, turn: Turn, ended: Ended) -> None:
+        """`ended` is called on the scheduling thread. What the handler returns is dropped."""
+        handler, is_async = self._handlers["" if self.bots is None else turn.bot]
+        context = self._context.copy()
+        if not is_async:
+            self._loop.spawn(partial(context.run, _call, handler, turn), ended)
+            return
+        self._home = self._home or self._own_home()
+        wrapped = awaited.Turn(turn, self._home.threads)
+        try:
+            self._home.loop.call_soon_threadsafe(
+                self._begin, handler, wrapped, ended, context=context
+            )
+        except RuntimeError:
+            self._loop.call(ended, Interrupted())
+
+    @property
+    def homeless(self) -> bool:
+        return self._home is not None and self._home.loop.is_closed()
+
+    def _begin(self, handler: Callable[[Any], Any], turn: awaited.Turn, ended: Ended) -> None:
+        def done(task: asyncio.Task[Any]) -> None:
+            del self._tasks[turn.sync]
+            self._loop.call(ended, Interrupted() if task.cancelled() else task.result())
+
+        task = asyncio.create_task(_await(handler, turn), name=f"botpost-turn-{turn.id}")
+        self._tasks[turn.sync] = task
+        task.add_done_callback(done)
+
+    def cancel(self, turn: Turn) -> bool:
+        """False for a plain handler, which hears of it when its next command is refused."""
+        is_async = self._handlers["" if self.bots is None else turn.bot][1]
+        if is_async and self._home:
+            with suppress(RuntimeError):
+                self._home.loop.call_soon_threadsafe(self._cancel, turn)
+        return is_async
+
+    def _cancel(self, turn: Turn) -> None:
+        if task := self._tasks.get(turn):
+            task.cancel()
+
+    def _own_home(self) -> Home:
+        home, closing = Home(asyncio.new_event_loop(), new_threads()), asyncio.Event()
+
+        def run() -> None:
+            with asyncio.Runner(loop_factory=lambda: home.loop) as runner:
+                runner.run(closing.wait())
+            home.threads.shutdown(wait=False)
+
+        Thread(target=run, name="botpost-handlers", daemon=True).start()
+        self._close_home = partial(home.loop.call_soon_threadsafe, closing.set)
+        return home
+
+    def close(self) -> None:
+        with suppress(RuntimeError):
+            self._close_home()
+
+
+def _call(handler: Callable[[Turn], object], turn: Turn) -> None:
+    result = handler(turn)
+    if inspect.iscoroutine(result):
+        result.close()
+        raise NotAwaited(NotAwaited.__doc__)
+
+
+async def _await(handler: Callable[[Any], Any], turn: awaited.Turn) -> BaseException | None:
+    try:
+        await handler(turn)
+    except asyncio.CancelledError as error:
+        task = asyncio.current_task()
+        if task and task.cancelling():
+            raise
+        return error  # of something that the handler awaited
+    except (Exception, SystemExit, BaseExceptionGroup) as error:
+        return error
+    return None

@@ -1,0 +1,86 @@
+"""The dispatcher: begins the attempts that are due, calls the provider, and records its answer."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import partial
+
+from botpost.handles import reading
+from botpost.handles.base import Hub
+from botpost.handles.courier import Courier
+from botpost.provider import Accepted, NotSent, SendOutcome, Unknown
+from botpost.results import Attempt
+from botpost.runtime import failures
+from botpost.runtime.feed import Feed, Leased
+from botpost.runtime.loop import Loop, log
+from botpost.store.commands import dispatch
+from botpost.store.commands.dispatch import Due
+from botpost.store.engines.base import Scope
+
+
+@dataclass(eq=False, slots=True)
+class InFlight(Leased):
+    attempt: Attempt
+    scope: Scope
+
+
+class Sends(Feed[Due, InFlight]):
+    def __init__(self, loop: Loop, hub: Hub, concurrency: int) -> None:
+        super().__init__(loop, concurrency, hub.db.setting.policy.attempt_seconds)
+        self._hub = hub
+        self._courier = Courier(hub)
+        self._cut = False
+
+    def find(self, limit: int) -> list[Due]:
+        accounts = self._courier.accounts()
+        return self.loop.read(dispatch.due, accounts, limit) if accounts else []
+
+    def key(self, found: Due) -> Hashable:
+        return found.send
+
+    def take(self, found: Due) -> None:
+        if found.fetches:
+            fetch = partial(reading.fetch_sources, self._hub, found.fetches)
+            self.loop.spawn(fetch, partial(self._begin, found))
+        else:
+            self._begin(found, None)
+
+    def _begin(self, due: Due, unfetched: NotSent | BaseException | None) -> None:
+        if not self.open:
+            self.taken(due, None)
+            return
+        if isinstance(unfetched, BaseException):
+            unfetched = NotSent(f"fetch failed: {failures.name(unfetched)}")
+        args = due, self._courier.sender(due.account), unfetched
+        self.loop.write(dispatch.begin, args, due.scope, partial(self._begun, due))
+
+    def _begun(self, due: Due, attempt: Attempt | Exception | None) -> None:
+        self.taken(due, attempt)
+        if not isinstance(attempt, Attempt):
+            return
+        flight = InFlight(attempt, due.scope)
+        self.held.add(flight)
+        if self._cut:
+            self._record(flight, NotSent("shutdown"))
+        else:
+            call = partial(self._courier.call, attempt, due.scope)
+            self.loop.spawn(call, partial(self._record, flight))
+
+    def _record(self, flight: InFlight, outcome: SendOutcome | BaseException) -> None:
+        if flight not in self.held:
+            return
+        self.held.remove(flight)
+        if isinstance(outcome, BaseException):
+            outcome = Unknown(failures.name(outcome))
+        attempt = flight.attempt
+        if not isinstance(outcome, Accepted):
+            what = attempt.send, attempt.account, type(outcome).__name__, outcome.reason
+            log.warning("send %d on %r: %s (%r)", *what)
+        self.loop.write(dispatch.record, (attempt, outcome), flight.scope, insist=True)
+
+    def renew(self, held: InFlight) -> None:
+        self.loop.write(dispatch.renew, (held.attempt,), held.scope)
+
+    def cut_off(self) -> None:
+        self._cut = True
+        for flight in tuple(self.held):
+            self._record(flight, Unknown("cut off by shutdown"))

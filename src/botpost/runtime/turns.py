@@ -1,0 +1,181 @@
+"""Claims turns, runs their handlers, and tells the store how each one ended."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
+from typing import Any
+
+from botpost.errors import Refused
+from botpost.handles import reading
+from botpost.handles.base import Hub
+from botpost.handles.turn import Turn
+from botpost.runtime import failures
+from botpost.runtime.feed import Feed, Leased
+from botpost.runtime.handlers import Caller, Interrupted
+from botpost.runtime.loop import Loop, ignore, log
+from botpost.store.commands import claims, turns
+from botpost.store.commands.claims import Claim, Lane
+from botpost.store.commands.turns import Ticket
+from botpost.store.transaction import Tx
+
+OnError = Callable[[Turn, BaseException], object]
+
+_SOURCE_CHANGED = ("source-revised", "source-retracted", "revision-conflict")
+_FENCED = (
+    *_SOURCE_CHANGED,
+    "grant-revoked",
+    "capability-unavailable",
+    "stale-route",
+    "reply-exists",
+)
+_FREE_TRIES = 20
+"""After this many hand-backs the next costs a try, so that no turn can go round for ever."""
+_PAUSE_SECONDS = 1
+
+
+@dataclass(eq=False, slots=True)
+class Running(Leased):
+    claim: Claim
+    turn: Turn | None = None
+    rested_at: float = 0
+    lost: bool = False
+    """The store no longer counts it as ours, though its handler has not returned."""
+
+
+class Turns(Feed[Lane, Running]):
+    def __init__(
+        self, loop: Loop, hub: Hub, caller: Caller, concurrency: int, on_error: OnError | None
+    ) -> None:
+        super().__init__(loop, concurrency, hub.db.setting.policy.turn_lease_seconds)
+        self._hub = hub
+        self._caller = caller
+        self._on_error = on_error
+        self._resting: list[Running] = []
+        """Refused for a passing reason. They are handed back after a pause."""
+
+    @property
+    def drained(self) -> bool:
+        """No handler is left whose work could still count."""
+        return not self._taking and all(running.lost for running in self.held)
+
+    def find(self, limit: int) -> list[Lane]:
+        return self.loop.read(claims.ready, self._caller.bots, limit)
+
+    def key(self, found: Lane) -> Hashable:
+        return found.bot, found.conversation
+
+    def take(self, found: Lane) -> None:
+        self.loop.write(claims.claim, (found,), found.scope, partial(self._claimed, found))
+
+    def _claimed(self, lane: Lane, claim: Claim | Exception | None) -> None:
+        self.taken(lane, claim)
+        if not isinstance(claim, Claim):
+            return
+        running = Running(claim)
+        self.held.add(running)
+        if not self.open:
+            self._end(running, turns.release)
+        elif isinstance(claim.history, str):
+            self._start(running, claim)
+        else:
+            sync = partial(reading.sync_history, self._hub, claim)
+            self.loop.spawn(sync, partial(self._start, running))
+
+    def _start(self, running: Running, claim: Claim | BaseException) -> None:
+        if isinstance(claim, BaseException):
+            self._ended(running, claim)
+        elif running.lost:
+            self.held.remove(running)
+        else:
+            running.turn = Turn(self._hub, claim)
+            self._caller.start(running.turn, partial(self._ended, running))
+
+    def _ended(self, running: Running, error: BaseException | None) -> None:
+        if running.lost:
+            self.held.discard(running)
+        elif error is None:
+            self._end(running, turns.finish)
+        else:
+            self._raised(running, failures.alone(error))
+
+    def _raised(self, running: Running, error: BaseException) -> None:
+        claim, code = running.claim, error.code if isinstance(error, Refused) else None
+        free = claim.ticket.claim - claim.tries < _FREE_TRIES
+        if code in _FENCED and self.loop.read(_unattended, claim.ticket) == [False]:
+            log.info("turn %d of %r ended at the fence: %s", claim.ticket.turn, claim.bot, code)
+            self._end(running, turns.finish)
+        elif free and (code in _SOURCE_CHANGED or isinstance(error, Interrupted)):
+            self._end(running, turns.release)
+        elif free and isinstance(error, Refused) and error.retryable:
+            log.warning("turn %d of %r will run again: %s", claim.ticket.turn, claim.bot, code)
+            self._resting.append(running)
+            running.rested_at = monotonic() + _PAUSE_SECONDS
+        else:
+            if code != "turn-expired":
+                self._tell(running, error)
+            self._end(running, turns.fail, failures.name(error))
+
+    def _tell(self, running: Running, error: BaseException) -> None:
+        claim, tries = running.claim, self._hub.db.setting.policy.turn_tries
+        what = claim.ticket.turn, claim.bot, claim.tries, tries, failures.describe(error)
+        log.error("turn %d of %r failed on try %d of %d: %s", *what)
+        if self._on_error and running.turn:
+            self.loop.spawn(partial(self._on_error, running.turn, error), _told)
+
+    def _end(self, running: Running, command: Callable[..., None], *args: Any) -> None:
+        self.held.remove(running)
+        self._write(running, command, *args)
+
+    def _write(self, running: Running, command: Callable[..., None], *args: Any) -> None:
+        claim = running.claim
+        self.loop.write(command, (claim.ticket, *args), claim.scope, ignore, insist=True)
+
+    def renew(self, held: Running) -> None:
+        if not held.lost:
+            self.loop.write(turns.renew, (held.claim.ticket,), held.claim.scope)
+
+    def tick(self, now: float) -> None:
+        super().tick(now)
+        for running in [r for r in self._resting if r.lost or r.rested_at <= now]:
+            self._resting.remove(running)
+            self._end(running, turns.release)
+
+    def notice_stops(self) -> None:
+        watched = {running.claim.ticket: running for running in self.held if not running.lost}
+        for ticket in self.loop.read(_lost, list(watched)) if watched else ():
+            log.warning("turn %d was stopped, or its lease lapsed", ticket.turn)
+            self._interrupt(watched[ticket])
+
+    def _interrupt(self, running: Running) -> bool:
+        running.lost = True
+        return running.turn is not None and self._caller.cancel(running.turn)
+
+    def release_all(self) -> None:
+        """The grace period is over. A cancelled handler is waited for; a plain one cannot be."""
+        for running in tuple(self.held):
+            if not running.lost:
+                self._write(running, turns.release)
+            if not self._interrupt(running) or running in self._resting:
+                self.held.remove(running)
+        self._resting.clear()
+
+
+def _told(outcome: object) -> None:
+    if isinstance(outcome, BaseException):
+        log.error("on_error raised %s", failures.describe(outcome))
+
+
+def _unattended(tx: Tx, ticket: Ticket) -> list[bool]:
+    """Whether finishing would leave a source that the tables have not dealt with.
+
+    They deal with all of them when a default reply is refused. A refused progress note or post
+    says nothing of the other sources, and its handler never got to answer them.
+    """
+    return [any(row.state == "claimed" for row in turns.sources(tx, turns.load(tx, ticket.turn)))]
+
+
+def _lost(tx: Tx, tickets: list[Ticket]) -> list[Ticket]:
+    """A turn that its own handler has finished is not lost."""
+    rows = ((ticket, turns.load(tx, ticket.turn)) for ticket in tickets)
+    return [t for t, row in rows if row.claim != t.claim or row.state not in ("running", "done")]
