@@ -6,8 +6,8 @@ and each of its conversations' exclusively. One without takes the store's lock e
 
 import re
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any, TypeVar
 from zlib import crc32
 
 import sqlalchemy as sa
@@ -15,6 +15,7 @@ from sqlalchemy.dialects import postgresql
 
 from botpost.errors import Refused, invalid
 from botpost.providers.extras import missing_extra
+from botpost.statemachines.content import clean
 from botpost.store import migrate
 from botpost.store.engines.base import Connection, Engine, Scope
 from botpost.store.engines.sqlite import APPLICATION_ID, Synchronous
@@ -28,6 +29,8 @@ except ImportError:
 from botpost.store.engines.pipeline import Pipeline
 from botpost.store.engines.signals import Signals
 
+T = TypeVar("T")
+
 SCHEMA = "botpost"
 STATEMENTS = Statements(postgresql.dialect(paramstyle="pyformat"))  # type: ignore[no-untyped-call]
 
@@ -39,6 +42,7 @@ _TRY_LOCK = f"SELECT pg_try_advisory_xact_lock({APPLICATION_ID}, %s::int)"
 _MOST_LOCKS = 256
 """The server's lock table is small, so a wider scope takes the store's lock instead."""
 
+_BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _HEAD = "SELECT epoch, date_part('epoch', clock_timestamp()) FROM store WHERE id = 1"
 _EVENT_IDS = "SELECT nextval('event_id_seq') FROM generate_series(1, %s)"
 _SPARE_EVENT_IDS = 32
@@ -77,20 +81,21 @@ _CORRUPT = ("XX001", "XX002")
 
 
 def lock_key(conversation: str) -> int:
-    """Two names with one key only take turns."""
-    return crc32(conversation.encode(errors="replace")) - 2**31
+    """Two names with one key only take turns, as those that one rejection stands for must."""
+    return crc32(clean(conversation[:128]).encode()) - 2**31
 
 
 class PostgresConnection(Connection):
     statements = STATEMENTS
     cursor: Pipeline
+    remote = True
 
     def __init__(self, engine: "Postgres") -> None:
         self._engine = engine
         self.session = 0
-        self.skipped: Collection[str] = ()
         self._now = 0.0
         self._open = False
+        self._expected: list[tuple[str, tuple[Any, ...]]] = []
         self._event_ids: deque[int] = deque()
         self._reserved = 0
         self._connect()
@@ -100,49 +105,55 @@ class PostgresConnection(Connection):
         self.session += 1
         self._writes = False
 
-    def begin(self, scope: Scope, unless_locked: Collection[str] = ()) -> int:
-        return self._start(self._lock, scope, unless_locked)
+    def _first(self, step: Callable[..., T], *args: Any) -> T:
+        """Take a first step, which changes nothing, on a new connection if this one has died."""
+        if not self.cursor.driver.closed:
+            try:
+                return step(*args)
+            except psycopg.Error:
+                if not self.cursor.driver.closed:
+                    raise
+        self._connect()
+        return step(*args)
+
+    def glance(self, sql: str, params: Any) -> list[tuple[Any, ...]]:
+        return self._first(lambda: self.cursor.execute(sql, params).fetchall())
 
     def begin_read(self) -> int:
-        return self._start(self._snapshot)
-
-    def _start(self, start: Callable[..., tuple[Any, ...]], *args: Any) -> int:
-        if self.cursor.driver.closed:
-            self._connect()
-        self._open = True
-        try:
-            epoch, self._now = start(*args)
-        except psycopg.Error:
-            if not self.cursor.driver.closed:
-                raise
-            self._connect()  # it died while idle, and nothing has been done yet
-            epoch, self._now = start(*args)
+        self._open, self.locked = True, None
+        ((epoch, self._now),) = self._first(
+            lambda: self.cursor.execute(_BEGIN_READ).execute(_HEAD).fetchall()
+        )
         return int(epoch)
 
-    def _snapshot(self) -> tuple[Any, ...]:
-        begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-        return self.cursor.execute(begin).execute(_HEAD).fetchall()[0]
+    def expect(self, statement: Hashable, params: tuple[Any, ...]) -> None:
+        self._expected.append((self.statements[statement].sql, params))
 
-    def _lock(self, scope: Scope, unless_locked: Collection[str]) -> tuple[Any, ...]:
+    def begin(self, scope: Scope, unless_locked: Collection[str] = ()) -> int:
+        expected, self._expected, self._open = self._expected, [], True
+        if scope is None or len(scope) + len(unless_locked) > _MOST_LOCKS:
+            return self._first(self._begin, None, [], expected)
+        return self._first(self._begin, scope, list(unless_locked), expected)
+
+    def _begin(self, scope: Scope, tried: list[str], expected: list[Any]) -> int:
         cursor = self.cursor
         if not self._writes:
             cursor.execute(_EVICT_IF_SILENT).results()  # a frozen host must not keep its locks
             self._writes = True
-        cursor.execute("BEGIN")
-        if scope is None or len(scope) + len(unless_locked) > _MOST_LOCKS:
-            cursor.execute(LOCK_STORE)
-            tried = []
-        else:
-            cursor.execute(_SHARE_STORE)
-            cursor.executemany(_LOCK, sorted({(lock_key(name),) for name in scope}))
-            tried = list(unless_locked)
-            cursor.executemany(_TRY_LOCK, [(lock_key(name),) for name in tried])
-        # Each statement has a snapshot of its own, so these two see what the locks waited for.
-        cursor.execute(_HEAD).execute(_EVENT_IDS, (min(len(scope or ()), _MOST_LOCKS) or 1,))
-        *tries, head, ids = map(cursor.rows, cursor.results()[-2 - len(tried) :])
-        self.skipped = {name for name, ((won,),) in zip(tried, tries, strict=True) if not won}
-        self._event_ids, self._reserved = deque(id for (id,) in ids), 0
-        return head[0]
+        cursor.execute("BEGIN").execute(LOCK_STORE if scope is None else _SHARE_STORE)
+        cursor.executemany(_LOCK, sorted({(lock_key(name),) for name in scope or ()}))
+        cursor.executemany(_TRY_LOCK, [(lock_key(name),) for name in tried])
+        # Each statement has a snapshot of its own, so these see what the locks waited for.
+        cursor.execute(_HEAD).execute(_EVENT_IDS, (max(len(expected) // 2, 1),))
+        for sql, params in expected:
+            cursor.execute(sql, params)
+        found = map(cursor.rows, cursor.results()[-len(tried) - 2 - len(expected) :])
+        won = [name for name in tried if next(found) == [(True,)]]
+        self.locked = None if scope is None else {*scope, *won}
+        ((epoch, self._now),) = next(found)
+        self._event_ids, self._reserved = deque(id for (id,) in next(found)), 0
+        cursor.read_ahead = dict(zip(expected, found, strict=True))
+        return int(epoch)
 
     def now(self) -> float:
         return self._now
@@ -162,6 +173,8 @@ class PostgresConnection(Connection):
     def fetch_each(self, sql: str, each: Sequence[Any]) -> list[list[Any]]:
         if not each:
             return []
+        if (ahead := self.cursor.read_ahead) and all((sql, (*p,)) in ahead for p in each):
+            return [ahead[sql, params] for params in each]
         self.cursor.executemany(sql, each)
         return [self.cursor.rows(result) for result in self.cursor.results()[-len(each) :]]
 
