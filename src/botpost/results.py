@@ -134,6 +134,14 @@ class Shown:
 
 
 @dataclass(frozen=True, slots=True)
+class Detail:
+    account: str | None
+    """None in a Channel, or if the account's name has another fingerprint now."""
+    conversation: str
+    shown: Shown
+
+
+@dataclass(frozen=True, slots=True)
 class ChannelPage:
     messages: tuple[Source, ...]
     """Oldest first. Retracted messages and those in conflict are left out."""

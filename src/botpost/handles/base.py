@@ -9,7 +9,8 @@ from typing import Annotated, Any, ParamSpec, TypeVar
 from pydantic import ConfigDict, Field, ValidationError, validate_call
 
 from botpost.errors import Refused, from_validation, invalid
-from botpost.provider import Provider, Upload
+from botpost.provider import Identity, Provider, ProviderError, Upload
+from botpost.store.commands import selections
 from botpost.store.database import Database, Job
 from botpost.store.engines.base import Scope
 
@@ -29,7 +30,12 @@ class Hub:
     """For each exclusive account, the consumer token that this process holds."""
     fetching: bool = False
     """Whether any of those providers can fetch."""
-    locate: Callable[[dict[str, Any]], Upload] | None = None
+    fingerprints: dict[str, str] = field(default_factory=dict)
+    """What each of them authenticated as."""
+
+    def locate(self, reference: dict[str, Any]) -> Upload:
+        """The file that a send's stored reference names."""
+        return self.db.read(selections.upload, reference, self.db.engine.path)
 
 
 class Handle:
@@ -40,6 +46,14 @@ class Handle:
 
     def _write(self, command: Callable[..., T | Refused], *args: Any, scope: Scope = None) -> T:
         return self._db.write(Job(command, args, scope, self._operator))
+
+
+def identify(provider: Provider) -> Identity:
+    try:
+        return provider.identify()
+    except ProviderError as error:
+        advice = f"{provider.name} did not authenticate ({error.reason}). Check its settings."
+        raise Refused("provider-unavailable", advice, reason=error.reason) from None
 
 
 def checked(method: Callable[P, T]) -> Callable[P, T]:

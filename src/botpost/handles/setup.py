@@ -1,22 +1,23 @@
 """The host's set-up calls. Each is safe to repeat at every start."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
-from botpost.errors import Refused
 from botpost.events import Id
 from botpost.handles.account import Account
 from botpost.handles.actors import Member
-from botpost.handles.base import checked
+from botpost.handles.base import checked, identify
+from botpost.handles.files import FileOperator, directory
 from botpost.handles.operator import Conversations, Operator
 from botpost.policy import Subscription, Trigger, WakePolicy
-from botpost.provider import Capabilities, Identity, Order, Provider, ProviderError, fingerprint
-from botpost.store.commands import setup
+from botpost.provider import Capabilities, Identity, Order, Provider, fingerprint
+from botpost.store.commands import folders, setup, workspaces
 from botpost.store.commands.speakers import Named
 
 _fingerprint_of = fingerprint
 
 
-class Setup(Operator):
+class Setup(Operator, FileOperator):
     @checked
     def add_bot(self, name: Id) -> None:
         self._write(setup.add_actor, "bot", name)
@@ -73,15 +74,12 @@ class Setup(Operator):
         channel: Id | None = None,
     ) -> Account:
         """Authenticate a provider, bind it to a bot, and grant it these conversations."""
-        try:
-            identity = provider.identify()
-        except ProviderError as error:
-            advice = f"{provider.name} did not authenticate ({error.reason}). Check its settings."
-            raise Refused("provider-unavailable", advice, reason=error.reason) from None
+        identity = identify(provider)
         account = self._bind(name or provider.name, bot, identity, context, channel)
         self.grant(account.name, conversations=conversations)
         provider.attach(account)
         self._hub.providers[account.name] = provider
+        self._hub.fingerprints[account.name] = identity.fingerprint
         self._hub.fetching |= identity.capabilities.fetch == "supported"
         return account
 
@@ -98,6 +96,22 @@ class Setup(Operator):
     @checked
     def account(self, name: Id) -> Account:
         return Account(self._hub, self._db.read(lambda tx: tx.directory.binding(name)))
+
+    @checked
+    def grant_workspace(self, bot: Id, folder: str | Path, *, write: bool = False) -> None:
+        """Let a bot import results from a directory, and with `write`, save files into it.
+
+        It replaces the bot's former workspace, and never undoes `revoke_workspace`.
+        """
+        self._write(workspaces.grant, bot, directory(folder), write, self._db.engine.path)
+
+    @checked
+    def keep_files(self, folder: str | Path) -> None:
+        """Keep the store's files there, and not beside it. This moves none that are kept already.
+
+        A PostgreSQL store needs it. Every host must see the directory under this same path.
+        """
+        self._write(folders.name, directory(folder))
 
     @checked
     def map_sender(self, account: Id, sender: Id, *, human: Id) -> None:

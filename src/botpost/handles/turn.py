@@ -1,16 +1,18 @@
 """A turn's handle: one bot's claim on the ready sources of one conversation."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from pydantic import InstanceOf
 
 from botpost.events import Id, Text
-from botpost.handles import reading
+from botpost.handles import files, reading
 from botpost.handles.actors import Assignment, Voice
 from botpost.handles.base import Hub, RowId, checked
-from botpost.results import ContextItem, Published, Queued, Source
+from botpost.results import ContextItem, Published, Queued, Saved, Selection, Source
 from botpost.statemachines.content import clean
-from botpost.store.commands import channels, claims, replies, turns
+from botpost.store.commands import channels, claims, replies, selections, turns, workspaces
+from botpost.store.commands.attachments import Request
 from botpost.store.commands.claims import Claim
 from botpost.store.commands.speakers import Named
 
@@ -61,6 +63,43 @@ class Turn(Voice):
         sources = self._fetched(to)
         args = self._ticket, text, mentions, sources, slot
         return self._write(replies.reply, *args, scope=self._scope)
+
+    def workspace(self) -> Path:
+        """The directory that the bot's Workspace Grant covers."""
+        return self._db.read(workspaces.to_read, self._ticket)
+
+    @checked
+    def save(
+        self,
+        file_id: Text,
+        *,
+        progress: files.Progress | None = None,
+        wait_seconds: files.Wait = files.WAIT_SECONDS,
+    ) -> Saved:
+        """Copy one of a source's `files` into the workspace, downloading it on first use.
+
+        It overwrites nothing, so use the path that it returns. `wait_seconds` bounds the wait
+        for another caller's download of the same file.
+        """
+        request = Request(file_id, self._ticket, self._hub.fingerprints)
+        return files.save(self._hub, request, self._hub.providers, None, progress, wait_seconds)
+
+    @checked
+    def import_file(self, path: Text | Path) -> Selection:
+        """Select a result in the workspace, as its bytes are now. This sends nothing."""
+        return files.select(self._hub, self._ticket, Path(path))
+
+    @checked
+    def reply_file(
+        self,
+        selection: InstanceOf[Selection] | Id,
+        *,
+        to: Target | Sequence[Target] | None = None,
+    ) -> Queued:
+        """Answer with a selection or its id, as `reply` does with text, and in the same slot."""
+        chosen = selection.id if isinstance(selection, Selection) else clean(selection)
+        args = self._ticket, chosen, self._fetched(to)
+        return self._write(selections.reply, *args, scope=self._scope)
 
     def _fetched(self, to: Target | Sequence[Target] | None) -> list[int] | None:
         """A fetch that fails here is made again, and must succeed, before the attempt."""

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from botpost.conformance.stage import Result, Stage
 from botpost.conformance.steps.base import ByBot, Native, published
+from botpost.conformance.steps.files import desk
 from botpost.errors import Refused
 from botpost.events import Id
 from botpost.handles import turn
@@ -29,6 +30,10 @@ class Turn(ByBot):
 class Reply(ByBot):
     name: ClassVar[str] = "reply"
     text: Native = None
+    file: Id | None = None
+    """A saved file's id. Its working copy is imported first."""
+    selection: Id | None = None
+    """The `path` of an earlier `import`. Anything else is passed on as the selection's id."""
     to: Id | tuple[Id, ...] | None = None
     """Native ids. A Channel message, which has none, is named by its text."""
     slot: Id = "default"
@@ -46,7 +51,14 @@ class Reply(ByBot):
     def play(self, stage: Stage) -> Result:
         claimed = stage.turn(self.bot)
         to = self.sources(claimed)
-        queued = claimed.reply(self.text, to=to, slot=self.slot, mentions=self.mentions)
+        if self.file is not None:
+            path = desk(stage).working_copy(claimed.bot, self.file)
+            queued = claimed.reply_file(claimed.import_file(path), to=to)
+        elif self.selection is not None:
+            chosen = desk(stage).selections.get(self.selection, self.selection)
+            queued = claimed.reply_file(chosen, to=to)
+        else:
+            queued = claimed.reply(self.text, to=to, slot=self.slot, mentions=self.mentions)
         return {"outcome": queued.outcome}
 
 

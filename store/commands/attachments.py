@@ -1,0 +1,247 @@
+"""Runs the attachment machine: who may have a source's file, its one transfer, and its receipt.
+
+The bytes move between these commands, outside any transaction. A purge calls `forget`.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from botpost.errors import Refused
+from botpost.events import File
+from botpost.provider import Route
+from botpost.statemachines import files
+from botpost.statemachines.compiler import Step
+from botpost.statemachines.content import Content, digest
+from botpost.store import schema
+from botpost.store.commands import (
+    chains,
+    claims,
+    consumers,
+    folders,
+    reconcile,
+    selections,
+    turns,
+    workspaces,
+)
+from botpost.store.commands.chains import Linked
+from botpost.store.commands.turns import Ticket
+from botpost.store.engines.base import Scope
+from botpost.store.records import AttachmentRow, EventRow, TurnRow
+from botpost.store.statements import Row, param
+from botpost.store.transaction import Effects, Tx
+
+_UNMEASURED = {
+    "authority": "revoked",
+    "capability": "missing",
+    "provider": "missing",
+    "lease": "missing",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    file_id: str
+    ticket: Ticket | None
+    """None for a Human."""
+    registered: Mapping[str, str]
+    """The fingerprint of each account's provider in the caller's process."""
+    since: int | None = None
+    """The epoch at which it began."""
+
+
+class Plan(NamedTuple):
+    """Permission to have one file, as of one transaction."""
+
+    request: Request
+    identity: str
+    account: str
+    route: Route
+    file: File
+    scope: Scope
+    workspace: Path | None
+
+
+effect: Effects[AttachmentRow] = Effects()
+
+
+def _is_admitted(tx: Tx, turn: TurnRow, message: int) -> bool:
+    row = tx.get(schema.attention, message=message, bot=turn.bot)
+    return bool(row and row.reasons and row.conversation == turn.conversation)
+
+
+def _source(tx: Tx, file_id: str, turn: TurnRow | None) -> Linked | None:
+    message = files.source_of(file_id)
+    row = tx.get(schema.event, id=message) if message else None
+    if row is None or row.kind != "message" or (turn and not _is_admitted(tx, turn, row.id)):
+        return None
+    return chains.linked(tx, row.id)
+
+
+def _find(tx: Tx, source: Linked, file_id: str) -> File | str:
+    """The descriptor, or else the `file` fact that says why not."""
+    if source.standing != "current":
+        return source.standing
+    original = source.original
+
+    def listed(row: EventRow) -> File | None:
+        found = (f for f in source.files(row) if files.file_id(original.id, f) == file_id)
+        return next(found, None)
+
+    file = listed(chains.event(tx, source.head))
+    if file is None:
+        return "removed" if listed(original) else "unknown"
+    holder = file.message and chains.load(tx, original.conversation, file.message)
+    return "retracted" if holder and holder.state in ("tombstone", "retracted", "purged") else file
+
+
+def authorize(tx: Tx, request: Request) -> Plan:
+    turn = turns.act(tx, request.ticket) if request.ticket else None
+    source = _source(tx, request.file_id, turn)
+    file = _find(tx, source, request.file_id) if source else "unknown"
+    if isinstance(file, str):
+        raise tx.decide("file.acquire", file=file, **_UNMEASURED).refused()
+    assert source
+    place = tx.one(schema.conversation, id=source.original.conversation)
+    binding = tx.directory.owners.get(place.account)
+    if binding is None:  # the account's name has another fingerprint now
+        raise tx.decide("file.acquire", file="carried", **_UNMEASURED).refused()
+    granted = binding.holds(place.name, since=request.since)
+    if turn and granted:
+        lane = tx.one(schema.conversation, id=turn.conversation)
+        granted = tx.directory.may_answer(turn.bot, lane)
+    registered = request.registered.get(binding.name) == binding.fingerprint
+    tx.allow(
+        "file.acquire",
+        file="carried",
+        authority="granted" if granted else "revoked",
+        capability="supported" if binding.capabilities.files == "supported" else "missing",
+        provider="registered" if registered else "missing",
+        lease=consumers.lease(tx, binding, None, anybody=True),
+    )
+    return Plan(
+        request=replace(request, since=tx.epoch) if request.since is None else request,
+        identity=files.identity(binding.fingerprint, place.name, source.original.native_id, file),
+        account=binding.name,
+        route=reconcile.route(place.name, source.original),
+        file=file,
+        scope=claims.scope(tx, place.account, place.name),
+        workspace=workspaces.to_save(tx, turn.bot) if turn else None,
+    )
+
+
+def _load(tx: Tx, identity: str) -> AttachmentRow:
+    row = tx.load(AttachmentRow, id=identity)
+    return row or AttachmentRow(id=identity, state=tx.initial("attachment"))
+
+
+def _fire(tx: Tx, row: AttachmentRow, event: str, /, **facts: str) -> Step:
+    step = tx.allow(f"attachment.{event}", row.state, **facts)
+    if step.target != step.source:
+        row.state, row.rule = step.target, step.code
+    effect.apply(tx, step, row)
+    if step.acts and row.path:
+        tx.save(row)
+    return step
+
+
+def _claim(row: AttachmentRow, path: str) -> str:
+    return "held" if row.deadline is not None and row.path == path else "lost"
+
+
+def request(tx: Tx, plan: Plan) -> str | None:
+    """The path to download to, or None if the file is stored."""
+    row = _load(tx, authorize(tx, plan.request).identity)
+    return row.path if _fire(tx, row, "request").outcome == "download" else None
+
+
+def progress(tx: Tx, plan: Plan, path: str, size: int) -> AttachmentRow:
+    authorize(tx, plan.request)
+    row, fits = _load(tx, plan.identity), size <= tx.policy.max_file_bytes
+    _fire(tx, row, "progress", claim=_claim(row, path), size="within" if fits else "over")
+    return row
+
+
+def complete(tx: Tx, plan: Plan, path: str, size: int) -> None:
+    row = progress(tx, plan, path, size)
+    row.size = size
+    _fire(tx, row, "complete")
+
+
+def fail(tx: Tx, plan: Plan, path: str) -> bool:
+    """True if the receipt names the path after all: a commit can succeed and not say so."""
+    row = _load(tx, plan.identity)
+    _fire(tx, row, "fail", claim=_claim(row, path))
+    return row.path == path
+
+
+def stored(tx: Tx, plan: Plan, folder: Path) -> tuple[Plan, Path]:
+    """Where the bytes are. This only reads, so it holds no lock while it looks at the disk."""
+    plan, row = authorize(tx, plan.request), _load(tx, plan.identity)
+    if not row.path or row.deadline is not None:  # another source of it has just been purged
+        raise Refused("transfer-busy", tx.spec.tables["attachment"].refusals["transfer-busy"])
+    _fire(tx, row, "read", bytes="present" if (folder / row.path).is_file() else "gone")
+    return plan, folder / row.path
+
+
+def _lapsed() -> Any:
+    return schema.attachment.select().where(schema.attachment.c.deadline <= param("now"))
+
+
+def needs_sweep(tx: Tx) -> bool:
+    return bool(tx.all(_lapsed, now=tx.now) or selections.unwanted(tx) or folders.litter(tx))
+
+
+def sweep(tx: Tx) -> list[str]:
+    """Let go of silent transfers and unsent selections. Returns all that is to be deleted."""
+    for row in tx.all(_lapsed, now=tx.now):
+        _fire(tx, AttachmentRow.of(row), "lapse")
+    for row in selections.unwanted(tx):
+        selections.discard(tx, row.id)
+    return folders.litter(tx)
+
+
+def forget(tx: Tx, events: Iterable[EventRow | Row], store: Path | None) -> list[Path]:
+    """For a purge: forget the receipts of a message's files, and return the paths to delete.
+
+    Give it every event of the message (original, edits, evidence, or an output) *before* their
+    `files` are erased, and `engine.path` as `store`. A running transfer loses its claim, and an
+    output loses the file that it sent. Delete the paths after the commit, with `missing_ok`; or
+    call `handles.files.tidy(hub)`, which does. After a crash between the two, the next use of
+    files deletes them.
+    """
+    for event in events:
+        if event.kind == "output":
+            selections.forget_sent(tx, event.id)
+        for file in Content("", files=event.files).descriptors():
+            place = tx.one(schema.conversation, id=event.conversation)
+            fingerprint = tx.one(schema.account, id=place.account).fingerprint
+            identity = files.identity(fingerprint, place.name, event.native_id, file)
+            _fire(tx, _load(tx, identity), "purge")
+    return [folders.locate(tx, store) / path for path in folders.litter(tx)]
+
+
+@effect
+def claim(tx: Tx, row: AttachmentRow) -> None:
+    row.path = f"received/{row.id}-{digest(tx.token(), tx.now)[:16]}"
+
+
+@effect
+def lease(tx: Tx, row: AttachmentRow) -> None:
+    until = tx.now + tx.policy.attempt_seconds
+    # Renewing costs a commit, so a lease that is nearly new is left as it is.
+    if abs(until - (row.deadline or 0)) > tx.policy.attempt_seconds / 10:
+        row.deadline = until
+
+
+@effect
+def keep_receipt(tx: Tx, row: AttachmentRow) -> None:
+    row.deadline = None
+
+
+@effect
+def discard(tx: Tx, row: AttachmentRow) -> None:
+    tx.delete(schema.attachment, id=row.id)
+    folders.discard(tx, row.path)
+    row.path = ""
