@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-slow test-live test-postgres soak bench migration
+.PHONY: demo test lint test-slow test-live test-postgres soak bench bench-quick bench-docs migration
 
 # Each stamp stands for an environment with one set of extras.
 $(BIN)/python:
@@ -40,6 +40,21 @@ test-live: .venv/dev.stamp .venv-synapse/stamp
 
 test-postgres: .venv/dev.stamp
 	$(BIN)/pytest --quiet -m postgres
+
+.venv/bench.stamp: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[dev,bench]'
+	@touch $@
+
+BENCH := $(BIN)/pytest benchmarks --quiet --timeout=0 --benchmark-columns=median,iqr,rounds
+
+bench: .venv/bench.stamp
+	$(BENCH) --benchmark-max-time=0.25
+
+bench-quick: .venv/bench.stamp
+	$(BENCH) --quick --benchmark-max-time=0.01 --benchmark-min-rounds=1
+
+bench-docs: .venv/bench.stamp
+	$(BENCH) --benchmark-max-time=0.25 --page docs/performance.md
 
 migration: .venv/dev.stamp
 	$(BIN)/python -m botpost.store.migrations.baseline

@@ -22,7 +22,7 @@ from botpost.store import schema
 from botpost.store.directory import Directory
 from botpost.store.engines.base import Connection, Engine, Scope
 from botpost.store.statements import Statement
-from botpost.store.transaction import Cache, Setting, Tx
+from botpost.store.transaction import Cache, OutOfScope, Setting, Tx
 
 T = TypeVar("T")
 
@@ -45,7 +45,17 @@ class Commit:
 
 
 class Job(Generic[T]):
-    __slots__ = ("args", "command", "operator", "outcome", "report", "scope", "waiter")
+    __slots__ = (
+        "args",
+        "command",
+        "operator",
+        "outcome",
+        "report",
+        "scope",
+        "skip_locked",
+        "skipped",
+        "waiter",
+    )
 
     outcome: Any
     report: Callable[[list["Job[Any]"]], None]
@@ -58,7 +68,10 @@ class Job(Generic[T]):
         args: tuple[Any, ...],
         scope: Scope = None,
         operator: str | None = None,
+        skip_locked: bool = False,
     ) -> None:
+        """With `skip_locked`, the outcome is None, and `skipped` is set, if the scope is taken."""
+        self.skip_locked, self.skipped = skip_locked, False
         self.command = command
         self.args = args
         self.scope = scope
@@ -93,7 +106,7 @@ class Database:
         self.recent: dict[Hashable, Ingested | None] = {}
         """Answers to recent deliveries, for as long as the epoch stays."""
         self.closed = False
-        self._epoch = -1
+        self._epoch = -1, 0
         self._writer: Session | None = None
         self._readers: deque[Session] = deque()
         self._writing = Lock()
@@ -213,11 +226,19 @@ class Database:
             if self._writer is None:
                 self._writer = self.engine.connect(), Cache()
             connection, cache = self._writer
-            tx = Tx(connection, cache, self.setting, connection.begin(_scope(jobs)))
+            for job in jobs if connection.remote else ():
+                if foresee := getattr(job.command, "foresee", None):
+                    foresee(connection, cache, *job.args)
+            tx = Tx(connection, cache, self.setting, connection.begin(*_scope(jobs)))
             for job in jobs:
                 _run(tx, job)
             tx.flush()
             connection.commit(tx.signals)
+        except OutOfScope:
+            self._abandon()
+            for job in jobs:
+                job.scope = None
+            return self._commit(jobs)
         except BaseException as error:
             self._abandon()
             if not isinstance(error, Exception):
@@ -244,8 +265,8 @@ class Database:
                 connection.close()
 
     def _remember(self, tx: Tx) -> None:
-        if tx.epoch != self._epoch:
-            self._epoch, self.recent = tx.epoch, {}
+        if (epoch := (tx.epoch, tx.connection.session)) != self._epoch:
+            self._epoch, self.recent = epoch, {}
         if tx.recent and "authority" not in tx.signals:
             self.recent.update(tx.recent)
             if len(self.recent) > _RECENT_ANSWERS:
@@ -284,19 +305,26 @@ def _closed() -> Refused:
 
 def _at_a_glance(reader: Session, statement: Statement, params: Any) -> list[tuple[Any, ...]]:
     connection = reader[0]
-    rows: list[tuple[Any, ...]]
-    rows = connection.cursor.execute(connection.statements[statement].sql, params).fetchall()
-    return rows
+    return connection.glance(connection.statements[statement].sql, params)
 
 
-def _scope(jobs: list[Job[Any]]) -> Scope:
-    if len(jobs) == 1:
-        return jobs[0].scope
-    scopes = [job.scope for job in jobs]
-    return None if None in scopes else {name for scope in scopes for name in scope or ()}
+def _scope(jobs: list[Job[Any]]) -> tuple[Scope, Collection[str]]:
+    """What to wait for, and what to lock only if it is free."""
+    if len(jobs) == 1 and not jobs[0].skip_locked:
+        return jobs[0].scope, ()
+    awaited, tried = set[str](), set[str]()
+    for job in jobs:
+        if job.scope is None:
+            return None, ()
+        (tried if job.skip_locked else awaited).update(job.scope)
+    return awaited, tried - awaited
 
 
 def _run(tx: Tx, job: Job[Any]) -> None:
+    locked = tx.connection.locked
+    if job.skip_locked and locked is not None and any(c not in locked for c in job.scope or ()):
+        job.outcome, job.skipped = None, True
+        return
     writes, tx.operator = tx.writes, job.operator
     try:
         job.outcome = job.command(tx, *job.args)

@@ -257,6 +257,8 @@ placement = _table(
     sa.Index("placement_order", "channel", "id"),
 )
 
+REJECTED_NAME = 128
+"""How much of a conversation's name a rejection keeps: PostgreSQL indexes 2,704 bytes a row."""
 rejection = _table(
     "rejection",
     _key("native_id", Text),

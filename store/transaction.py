@@ -48,12 +48,19 @@ class Cache:
 
     directory: Directory | None = None
     conversations: dict[tuple[int, str], int] = field(default_factory=dict)
+    session: int = 0
+
+
+class OutOfScope(Exception):
+    """A command has reached what its job did not lock. It is run again, with everything locked."""
 
 
 class Tx:
     """Inserts are buffered until something could read them, so that a batch costs few calls."""
 
     def __init__(self, connection: Connection, cache: Cache, setting: Setting, epoch: int) -> None:
+        if cache.session != connection.session:
+            cache.directory, cache.conversations, cache.session = None, {}, connection.session
         self.connection = connection
         self.cache = cache
         self.spec = setting.spec
@@ -107,8 +114,15 @@ class Tx:
             directory = self.cache.directory = Directory(self.epoch, self.rows, self.all)
         return directory
 
+    def reach(self, conversation: str | None = None) -> None:
+        """Say that the command is about to change a conversation, or what belongs to none."""
+        locked = self.connection.locked
+        if locked is not None and conversation not in locked:
+            raise OutOfScope
+
     def new_epoch(self) -> int:
         """Call after changing anything that the directory holds."""
+        self.reach()
         self.epoch += 1
         self.update(schema.store, {"id": 1}, epoch=self.epoch)
         self.signals.update(("authority", "turn", "send"))
@@ -169,6 +183,19 @@ class Tx:
         """Insert now, and return the id that the database gave."""
         self.writes += 1
         return int(self._fetch((insert_with_id, table, *row), (*row.values(),))[0][0])
+
+    def insert_each(
+        self, table: sa.Table, names: tuple[str, ...], rows: Sequence[tuple[Any, ...]]
+    ) -> list[int]:
+        self.writes += len(rows)
+        sql = self._statements[(insert_with_id, table, *names)].sql
+        return [made[0][0] for made in self.connection.fetch_each(sql, rows)]
+
+    def amend(self, table: sa.Table, key: dict[str, Any], /, **values: Any) -> None:
+        """`update`, of a row that is stored. With no count to return, it takes no round trip."""
+        self.writes += 1
+        sql = self._statements[(update_by, table, (*values,), *key)].sql
+        self._execute(sql, (*values.values(), *key.values()))
 
     def update(self, table: sa.Table, key: dict[str, Any], /, **values: Any) -> int:
         statement = update_by, table, (*values,), *key

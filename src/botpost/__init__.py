@@ -7,14 +7,28 @@ from botpost.handles.account import Account, Consumer
 from botpost.handles.actors import Assignment, Member, Orchestrator
 from botpost.handles.operator import Operator
 from botpost.handles.turn import Turn
+from botpost.handles.upkeep import restore_backup
 from botpost.policy import Policy, Trigger, WakePolicy
 from botpost.post import Post, open
 from botpost.provider import Capabilities, Provider
-from botpost.results import ContextItem, Ingested, Published, Queued, Send, Shown, Source
+from botpost.results import (
+    Attachment,
+    ContextItem,
+    Ingested,
+    Published,
+    Queued,
+    Saved,
+    Selection,
+    Send,
+    Shown,
+    Source,
+)
+from botpost.runtime.serving import Serving
 
 __all__ = [
     "Account",
     "Assignment",
+    "Attachment",
     "Capabilities",
     "Consumer",
     "ContextItem",
@@ -34,7 +48,10 @@ __all__ = [
     "Queued",
     "Refused",
     "Retraction",
+    "Saved",
+    "Selection",
     "Send",
+    "Serving",
     "Shown",
     "Source",
     "Trigger",
@@ -43,4 +60,5 @@ __all__ = [
     "WakePolicy",
     "aio",
     "open",
+    "restore_backup",
 ]

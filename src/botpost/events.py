@@ -85,7 +85,8 @@ class Edit(Input):
     sender: Id
     text: Text = ""
     mentions: tuple[Id, ...] = ()
-    files: tuple[File, ...] = ()
+    files: tuple[File, ...] | None = None
+    """Left out, the original's files stay. Given, even as `()`, they replace them."""
     version: Version | None = None
     """Orders edits on an account whose order is `version`."""
     at: Seconds | None = None

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable
 from concurrent.futures import wait
+from contextlib import ExitStack
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -17,7 +18,8 @@ from botpost.policy import Policy
 from botpost.runtime.handlers import Handlers, Home
 from botpost.runtime.serving import Options, Serving, stopped_by_signals
 from botpost.statemachines.compiler import Spec, default_spec
-from botpost.store.database import Database
+from botpost.store.commands import backups
+from botpost.store.database import Database, Job
 from botpost.store.engines.base import Engine
 from botpost.store.engines.sqlite import Sqlite, Synchronous
 from botpost.store.transaction import Setting
@@ -83,6 +85,11 @@ def open(
         tokens=tokens or partial(secrets.token_hex, 8),
     )
     database = Database(_engine(store, synchronous, busy_seconds), setting, create=create)
+    with ExitStack() as on_failure:
+        on_failure.callback(database.close)
+        if database.read(backups.is_backup):
+            database.write(Job(backups.open_backup, (), None, "restore"))
+        on_failure.pop_all()
     return Post(Hub(database), "host")
 
 

@@ -179,6 +179,7 @@ def place(
     skip: Actor | None = None,
 ) -> Suppressed:
     """Show a message in a Channel, and weigh it for the member bots."""
+    tx.reach()
     original, suppressed = message.original, {}
     key = {"channel": channel.id, "message": original.id}
     if fresh or not tx.get(schema.placement, **key):

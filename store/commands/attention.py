@@ -36,6 +36,8 @@ effect: Effects[tuple[Attention, Grounds | None]] = Effects()
 def fire(
     tx: Tx, row: Attention, event: str, grounds: Grounds | None = None, /, **facts: str
 ) -> Step:
+    if row.conversation in tx.directory.channels:
+        tx.reach()
     step = tx.allow(f"attention.{event}", row.state, **facts)
     if step.acts:
         if row.saved:
@@ -102,7 +104,7 @@ def _schedule_all(tx: Tx, woken: list[dict[str, Any]]) -> None:
         if after and after != before:
             lane = dict(zip(_LANE, key, strict=True))
             if before:
-                tx.update(schema.wakeup, lane, **after._asdict())
+                tx.amend(schema.wakeup, lane, **after._asdict())
             else:
                 tx.add(schema.wakeup, lane | after._asdict())
 

@@ -122,6 +122,7 @@ def deliver(tx: Tx, cause: Cause, to: Attention) -> Step:
         company="waiting" if company else "none",
     )
     if step.acts:
+        tx.reach()  # a chain spans conversations
         record = stored or Delivery(root=root, bot=to.bot)
         record.state, record.rule = step.target, step.code
         tx.save(record)

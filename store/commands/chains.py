@@ -4,7 +4,10 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from botpost.events import File
 from botpost.results import Source
+from botpost.statemachines.content import Content
+from botpost.statemachines.files import attachments
 from botpost.statemachines.revisions import Head, Heads
 from botpost.store import schema
 from botpost.store.directory import not_found
@@ -27,6 +30,23 @@ def find_conversation(tx: Tx, account: int, name: str) -> int | None:
 def conversation(tx: Tx, account: int, name: str) -> int:
     found = find_conversation(tx, account, name)
     return found or tx.insert(schema.conversation, account=account, name=name)
+
+
+def preload_conversations(tx: Tx, account: int, names: Sequence[str]) -> None:
+    """Find or make many conversations at once."""
+    if not names:
+        return
+    known, columns, keys = (
+        tx.cache.conversations,
+        ("account", "name"),
+        [(account, n) for n in names],
+    )
+    if len(known) >= _CACHED_CONVERSATIONS:
+        known.clear()
+    for row in filter(None, tx.peek_each(schema.conversation, columns, keys)):
+        known[account, row.name] = row.id
+    new = [key for key in keys if key not in known]
+    known.update(zip(new, tx.insert_each(schema.conversation, columns, new), strict=True))
 
 
 def preload(tx: Tx, keys: Sequence[tuple[int, str]]) -> None:
@@ -87,6 +107,12 @@ def append(tx: Tx, row: EventRow, rule: int) -> int:
     return row.id
 
 
+def content(original: EventRow, revision: EventRow) -> Content:
+    """An edit that states no files has the original's."""
+    said = revision.content
+    return said._replace(files=original.files) if revision.keeps_files else said
+
+
 def standing(chain: Chain) -> str:
     """The `source` fact of attention."""
     return chain.state if chain.state in ("current", "conflict") else "retracted"
@@ -106,29 +132,37 @@ class Linked(NamedTuple):
     def standing(self) -> str:
         return standing(self.chain)
 
+    def content(self, revision: EventRow) -> Content:
+        return content(self.original, revision)
+
+    def files(self, revision: EventRow) -> tuple[File, ...]:
+        return self.content(revision).descriptors()
+
     def change_since(self, tx: Tx, observed: int) -> str:
         """`same`, `revised`, `conflict` or `retracted`."""
         if self.standing != "current":
             return self.standing
         head = self.head
-        same = head == observed or event(tx, head).content == event(tx, observed).content
+        same = head == observed or self.content(event(tx, head)) == self.content(
+            event(tx, observed)
+        )
         return "same" if same else "revised"
 
     def source(self, tx: Tx, revision: int | None = None, **extra: Any) -> Source:
         original, shown = self.original, event(tx, revision or self.head)
-        content = shown.content
+        said = self.content(shown)
         return Source(
             id=original.id,
             revision=shown.id,
-            text=content.text,
+            text=said.text,
             sender=original.sender,
             author=tx.directory.actors[original.actor].name if original.actor else None,
             from_bot=bool(original.from_bot),
             at=original.at,
             native_id=None if original.provenance == "local" else original.native_id,
             thread=original.thread,
-            mentions=content.mentioned(),
-            files=content.descriptors(),
+            mentions=said.mentioned(),
+            files=attachments(original.id, said.descriptors()) if said.files else (),
             hop=self.chain.hop or 0,
             **extra,
         )

@@ -57,7 +57,10 @@ def consume(tx: Tx, bridge: Bridge) -> None:
     """Take the lease, or renew it."""
     assert bridge.consumer
     binding = open_for_reads(tx, bridge)
-    free = holder(tx, binding) in (None, bridge.consumer)
+    held_by = holder(tx, binding)
+    if held_by is None:
+        tx.reach()  # the last holder's deliveries end first
+    free = held_by in (None, bridge.consumer)
     step = tx.allow("ingress.consume", holder="none" if free else "other")
     effect.apply(tx, step, (binding, bridge.consumer))
 

@@ -13,8 +13,10 @@ from botpost.store.commands import chains, consumers, echoes, precedents, repeat
 from botpost.store.commands.consumers import Bridge
 from botpost.store.commands.revisions import Arrival
 from botpost.store.directory import Binding
+from botpost.store.engines.base import Connection
 from botpost.store.records import EventRow
-from botpost.store.transaction import Tx
+from botpost.store.statements import select_by
+from botpost.store.transaction import Cache, Tx
 
 _IDS = {
     Message: ("conversation", "id", "sender", "reply_to", "thread", "key"),
@@ -34,13 +36,45 @@ def ingest(
         _preload(tx, binding, events)
     results = [deliver(tx, bridge, binding, event, provenance) for event in events]
     if cursor is not None:
-        tx.update(schema.account, {"id": binding.account}, cursor=cursor)
+        tx.amend(schema.account, {"id": binding.account}, cursor=cursor)
     return results
+
+
+def _foresee(
+    connection: Connection, cache: Cache, bridge: Bridge, events: Sequence[Event], *_rest: object
+) -> None:
+    """What a lone message will most likely read. A wrong guess costs only the read."""
+    binding = cache.directory and cache.directory.bindings.get(bridge.account)
+    if binding and len(events) == 1 and isinstance(message := events[0], Message):
+        conversation = cache.conversations.get((binding.account, message.conversation))
+        thread = message.thread or ""
+        if conversation and "\0" not in message.id + thread:
+            chain = select_by, schema.chain, "conversation", "native_id"
+            connection.expect(chain, (conversation, message.id))
+            wakeup = select_by, schema.wakeup, "conversation", "bot", "thread"
+            connection.expect(wakeup, (conversation, binding.bot.id, thread))
+
+
+vars(ingest)["foresee"] = _foresee
+
+
+def _passes(tx: Tx, binding: Binding, event: Event) -> bool:
+    try:
+        _check(tx, event)
+    except InvalidInput:
+        return False
+    return binding.authority(event.conversation or "") == "granted"
 
 
 def _preload(tx: Tx, binding: Binding, events: Sequence[Event]) -> None:
     """So that a batch's reads take one round trip, however long it is."""
     known, account = tx.cache.conversations, binding.account
+    names: dict[str, None] = {}
+    for event in events:
+        name = event.conversation or ""
+        if (account, name) not in known and name not in names and _passes(tx, binding, event):
+            names[name] = None
+    chains.preload_conversations(tx, account, list(names))
     keys = [
         (conversation, event.id)
         for event in events
@@ -136,7 +170,7 @@ def _check(tx: Tx, event: Event) -> Content:
         holders = {None, event.id, event.reply_to, event.thread}
         if any(file.message not in holders for file in event.files):
             raise invalid("files.message", "must be this message, or the one that it replies to")
-    return normalise(tx.policy, event.text, event.mentions, event.files)
+    return normalise(tx.policy, event.text, event.mentions, event.files or ())
 
 
 def _is_stored(tx: Tx, binding: Binding, event: Retraction) -> bool:
@@ -168,6 +202,7 @@ def _row(
     if isinstance(event, Edit):
         row.put(version=event.version, edited_at=at)
         row.put(tiebreak=event.tiebreak, revision_id=event.revision_id)
+        row.put(keeps_files=1 if event.files is None else None)
     else:
         _describe(tx, binding, event, row)
     return row
@@ -195,6 +230,17 @@ def _reject(tx: Tx, binding: Binding, event: Event, step: Step, code: str, reaso
         clean((text or "")[: tx.policy.max_id_characters])
         for text in (event.conversation, event.id, reason)
     )
-    key = {"native_id": native_id, "account": binding.account, "conversation": conversation}
-    tx.put(schema.rejection, key | {"rule": step.code}, reason=reason, at=tx.now)
+    key = native_id, binding.account, conversation[: schema.REJECTED_NAME], step.code
+    tx.later(_record_rejections, (key, reason))
     return Ingested("rejected", None, step.rule, (), code, reason)
+
+
+def _record_rejections(tx: Tx, rejected: list[tuple[tuple[str, int, str, int], str]]) -> None:
+    names, reasons = ("native_id", "account", "conversation", "rule"), dict(rejected)
+    found = tx.peek_each(schema.rejection, names, list(reasons))
+    for (values, reason), stored in zip(reasons.items(), found, strict=True):
+        key = dict(zip(names, values, strict=True))
+        if stored:
+            tx.amend(schema.rejection, key, reason=reason, at=tx.now)
+        else:
+            tx.add(schema.rejection, key | {"reason": reason, "at": tx.now})

@@ -11,7 +11,7 @@ from botpost.statemachines.compiler import Step
 from botpost.store import schema
 from botpost.store.commands import attention, causation, chains, fence, turns
 from botpost.store.commands.fence import Tie, Tied
-from botpost.store.directory import not_found
+from botpost.store.directory import LOCAL, not_found
 from botpost.store.records import EventRow, Intent
 from botpost.store.statements import Row, param
 from botpost.store.transaction import Effects, Tx
@@ -35,6 +35,9 @@ effect: Effects[Outbound] = Effects()
 
 def outbound(tx: Tx, intent: Intent, ties: Sequence[Tie]) -> Outbound:
     conversation = tx.one(schema.conversation, id=intent.conversation)
+    # The sources of a reply in a Channel, or of a turn's post, are in other conversations.
+    spans = conversation.account == LOCAL or (intent.turn and not intent.source)
+    tx.reach(None if spans else conversation.name)
     binding = tx.directory.voices.get((conversation.account, intent.bot))
     return Outbound(intent, conversation, binding, ties)
 

@@ -77,7 +77,7 @@ def output(tx: Tx, arrival: Arrival) -> Step:
 
 def edit(tx: Tx, arrival: Arrival) -> Step:
     chain = arrival.chain
-    head, heads = _as_head(arrival), chains.heads(chain)
+    head, heads = _as_head(tx, arrival), chains.heads(chain)
     return fire(
         tx,
         arrival,
@@ -89,7 +89,7 @@ def edit(tx: Tx, arrival: Arrival) -> Step:
 
 
 def fetched(tx: Tx, arrival: Arrival, *, overtaken: bool) -> Step:
-    head, heads = _as_head(arrival), chains.heads(arrival.chain)
+    head, heads = _as_head(tx, arrival), chains.heads(arrival.chain)
     first = _original_digest(tx, arrival.chain)
     unedited = not arrival.row.marked and head.digest == first
     rank = revisions.fetched_rank(heads, head, unedited=unedited, overtaken=overtaken)
@@ -106,7 +106,7 @@ def retract(tx: Tx, arrival: Arrival) -> tuple[Step, Chain]:
     target = Arrival(chain, arrival.row, arrival.binding, arrival.name)
     before = chains.heads(chain)
     if chain.message:
-        target.refolded = _refolded(tx, target, chains.event(tx, chain.message).sender)
+        target.refolded = _refolded(tx, target, chains.event(tx, chain.message))
     first = _original_digest(tx, chain)
     was, now = ({head.digest for head in heads} or {first} for heads in (before, target.refolded))
     facts = {"heads": revisions.agreement(target.refolded)}
@@ -142,10 +142,20 @@ def _original_digest(tx: Tx, chain: Chain) -> str:
     return chains.event(tx, chain.message).content.digest() if chain.message else ""
 
 
-def _as_head(arrival: Arrival) -> Head:
-    arrival.row.digest = arrival.row.content.digest()
-    arrival.head = _head(arrival, 0, arrival.row)
+def _as_head(tx: Tx, arrival: Arrival) -> Head:
+    row, message = arrival.row, arrival.chain.message
+    row.digest = row.content.digest()
+    arrival.head = _head(arrival, 0, row)
+    if message:
+        arrival.head = _with_files(arrival.head, chains.event(tx, message), row)
     return arrival.head
+
+
+def _with_files(head: Head, original: EventRow, edit: EventRow) -> Head:
+    """An edit's own digest cannot cover files that it keeps, since it may come before them."""
+    if not (original.files and edit.keeps_files):
+        return head
+    return head._replace(digest=chains.content(original, edit).digest())
 
 
 def _head(arrival: Arrival, event_id: int, row: Row) -> Head:
@@ -183,7 +193,7 @@ def _evidence(tx: Tx, arrival: Arrival) -> str:
         known.provenance
         for known in _alike(tx, row)
         if (known.sender, known.revision_id) == (row.sender, row.revision_id)
-        and _head(arrival, 0, known) == arrival.head
+        and _head(arrival, 0, known) == _head(arrival, 0, row)
     }
     if not seen:
         return "new"
@@ -199,10 +209,12 @@ def _edits() -> Any:
     )
 
 
-def _refolded(tx: Tx, arrival: Arrival, author: str) -> Heads:
-    chain = arrival.chain
+def _refolded(tx: Tx, arrival: Arrival, original: EventRow) -> Heads:
+    chain, author = arrival.chain, original.sender
     rows = tx.all(_edits, conversation=chain.conversation, native_id=chain.native_id, author=author)
     edits = {row.id: _head(arrival, row.id, row) for row in rows if row.kind == "edit"}
+    if original.files:
+        edits = {n: _with_files(head, original, chains.event(tx, n)) for n, head in edits.items()}
     return revisions.fold(
         (edits[edit], row.kind == "choice" or row.provenance == "fetch")
         for row in rows
@@ -213,7 +225,7 @@ def _refolded(tx: Tx, arrival: Arrival, author: str) -> Heads:
 def _early_edits(tx: Tx, arrival: Arrival) -> str:
     """Authorship can be checked only now that the original says who the author is."""
     if arrival.chain.message is None and arrival.chain.known:
-        arrival.refolded = _refolded(tx, arrival, arrival.row.sender)
+        arrival.refolded = _refolded(tx, arrival, arrival.row)
     return revisions.agreement(arrival.refolded)
 
 

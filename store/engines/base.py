@@ -1,7 +1,7 @@
 """What the store needs of a database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +18,18 @@ class Connection(ABC):
     cursor: Any
     """A DB-API cursor whose `execute` returns itself."""
     statements: Statements
+    remote = False
+    locked: Scope = None
+    """What the open transaction may change."""
+    session = 0
+    """Rises when a lost connection is replaced. The server may have lost commits meanwhile."""
 
     @abstractmethod
-    def begin(self, scope: Scope) -> int:
-        """Lock the scope against other writers, and return the store's epoch."""
+    def begin(self, scope: Scope, unless_locked: Collection[str] = ()) -> int:
+        """Lock the scope against other writers, and return the store's epoch.
+
+        `unless_locked` names more conversations to lock, if that takes no waiting.
+        """
 
     @abstractmethod
     def begin_read(self) -> int:
@@ -41,6 +49,14 @@ class Connection(ABC):
         """One query's rows for each set of parameters. A remote database takes one round trip."""
         execute = self.cursor.execute
         return [execute(sql, params).fetchall() for params in each]
+
+    def glance(self, sql: str, params: Any) -> list[tuple[Any, ...]]:
+        """One query, outside any transaction."""
+        rows: list[tuple[Any, ...]] = self.cursor.execute(sql, params).fetchall()
+        return rows
+
+    def expect(self, statement: Hashable, params: tuple[Any, ...]) -> None:  # noqa: B027
+        """The next transaction will likely `fetch_each` this, so `begin` may bring it along."""
 
     @abstractmethod
     def commit(self, signals: Collection[str]) -> None: ...

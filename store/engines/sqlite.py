@@ -50,7 +50,7 @@ class SqliteConnection(Connection):
         self._head = STATEMENTS[_head].sql
         self._last_event = 0
 
-    def begin(self, scope: Scope) -> int:
+    def begin(self, scope: Scope, unless_locked: Collection[str] = ()) -> int:
         return self._start("BEGIN IMMEDIATE")
 
     def begin_read(self) -> int:

@@ -101,6 +101,10 @@ class Turn(Awaited[turn.Turn]):
     read = awaited(turn.Turn.read)
     inbox = awaited(turn.Turn.inbox)
     assign = awaited_as(Assignment, turn.Turn.assign)
+    import_file = awaited(turn.Turn.import_file)
+    reply_file = awaited(turn.Turn.reply_file)
+    save = awaited(turn.Turn.save)
+    workspace = awaited(turn.Turn.workspace)
     observe = awaited(turn.Turn.observe)
     renew = awaited(turn.Turn.renew)
     finish = awaited(turn.Turn.finish)
@@ -132,6 +136,15 @@ class Operating(Awaited[_O]):
     enable_account = awaited(operator.Operator.enable_account)
     pause = awaited(operator.Operator.pause)
     resume = awaited(operator.Operator.resume)
+    assume_restored = awaited(operator.Operator.assume_restored)
+    backup = awaited(operator.Operator.backup)
+    damage = awaited(operator.Operator.damage)
+    detail = awaited(operator.Operator.detail)
+    download = awaited(operator.Operator.download)
+    find = awaited(operator.Operator.find)
+    purge = awaited(operator.Operator.purge)
+    restore_workspace = awaited(operator.Operator.restore_workspace)
+    revoke_workspace = awaited(operator.Operator.revoke_workspace)
 
 
 class Operator(Operating[operator.Operator]):

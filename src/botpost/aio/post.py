@@ -79,6 +79,8 @@ class Post(Operating[post.Post]):
     subscribe = awaited(post.Post.subscribe)
     set_wake_policy = awaited(post.Post.set_wake_policy)
     add_trigger = awaited(post.Post.add_trigger)
+    grant_workspace = awaited(post.Post.grant_workspace)
+    keep_files = awaited(post.Post.keep_files)
     remove_trigger = awaited(post.Post.remove_trigger)
 
     account = awaited_as(Account, post.Post.account)

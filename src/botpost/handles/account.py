@@ -106,20 +106,21 @@ class Account(Handle):
         """Returns the send's state."""
         if not isinstance(attempt, Attempt) or attempt.account != self.name:
             raise invalid("attempt", "must come from this account's next_attempt()")
-        return self._write(dispatch.record, attempt, outcome)
+        scope = (attempt.outgoing.route.conversation,)
+        return self._write(dispatch.record, attempt, outcome, scope=scope)
 
 
 class Consumer(Account):
     """An account, with its consumer lease. Renew it well within `consumer_lease_seconds`."""
 
     def renew(self) -> None:
-        self._write(consumers.consume, self._bridge)
+        self._write(consumers.consume, self._bridge, scope=())
         self._hub.leases[self.name] = self._bridge.consumer
 
     def release(self) -> None:
         if self._hub.leases.get(self.name) == self._bridge.consumer:
             self._hub.leases[self.name] = None
-        self._write(consumers.release, self._bridge)
+        self._write(consumers.release, self._bridge, scope=())
 
     def __enter__(self) -> Self:
         return self

@@ -29,7 +29,7 @@ class Member(Reader):
         self, channel: Id, text: Text, *, mentions: Sequence[Id] = (), key: Id | None = None
     ) -> Published:
         """`mentions` names bots. A `key` makes the call safe to repeat."""
-        return self._write(channels.send, self._who, channel, text, mentions, key)
+        return self._say(channels.send, self._who, channel, text, mentions, key=key)
 
 
 class Voice(Reader):
@@ -57,7 +57,7 @@ class Orchestrator(Member, Voice):
     ) -> Queued:
         """A proactive post, under a Service Grant. `mentions` are native ids to ping."""
         target = account, conversation, thread
-        return self._write(replies.post, self._who, target, text, mentions, key)
+        return self._say(replies.post, self._who, target, text, mentions, key=key)
 
 
 class Assignment(Reader):
@@ -71,4 +71,4 @@ class Assignment(Reader):
     @checked
     def report(self, text: Text, *, key: Id | None = None) -> Published:
         """Wake the Orchestrator, in the conversation where the work was assigned."""
-        return self._write(channels.report, self._who, text, key)
+        return self._say(channels.report, self._who, text, key=key)

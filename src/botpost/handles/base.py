@@ -30,6 +30,8 @@ class Hub:
     """For each exclusive account, the consumer token that this process holds."""
     fetching: bool = False
     """Whether any of those providers can fetch."""
+    doubted: dict[int, str] = field(default_factory=dict)
+    """The keys given to calls that may have committed, by the hash of each call."""
     fingerprints: dict[str, str] = field(default_factory=dict)
     """What each of them authenticated as."""
 
@@ -46,6 +48,17 @@ class Handle:
 
     def _write(self, command: Callable[..., T | Refused], *args: Any, scope: Scope = None) -> T:
         return self._db.write(Job(command, args, scope, self._operator))
+
+    def _say(self, command: Callable[..., T | Refused], *args: Any, key: str | None) -> T:
+        """A call with no key gets one, and gets it again if it is repeated after a lost commit."""
+        call, doubted = hash(repr((command, args))), self._hub.doubted
+        chosen = key or doubted.pop(call, None) or f"local:{self._db.setting.tokens()}"
+        try:
+            return self._write(command, *args, chosen)
+        except Refused as refusal:
+            if refusal.code == "store-unavailable" and not key:
+                doubted[call] = chosen
+            raise
 
 
 def identify(provider: Provider) -> Identity:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Collection
 
+from botpost.attachments import vault
 from botpost.errors import Refused
 from botpost.handles import reading
 from botpost.handles.base import Handle
@@ -51,6 +52,8 @@ class Courier(Handle):
     def call(self, attempt: Attempt, scope: Scope) -> SendOutcome:
         provider, sender = self._hub.providers[attempt.account], self.sender(attempt.account)
         try:
+            if attempt.outgoing.file:
+                vault.verify(attempt.outgoing.file)
             prepared = provider.prepare(attempt.outgoing)
             if prepared is not None and not self._write(
                 dispatch.recheck, attempt, sender, scope=scope

@@ -14,7 +14,7 @@ from botpost.handles.turn import Turn
 from botpost.results import Dispatched
 from botpost.store.commands import claims, speakers
 from botpost.store.commands.speakers import Named
-from botpost.store.database import Commit
+from botpost.store.database import Commit, Job
 
 
 class Host(Setup):
@@ -38,16 +38,23 @@ class Host(Setup):
     @checked
     def claim(self, bot: Id | None = None) -> Turn | None:
         """Start the next turn of this bot, or of any. None if nothing is ready."""
-        while lanes := self._db.read(claims.ready, bot and [bot], 1):
-            if claim := self._write(claims.claim, lanes[0], scope=lanes[0].scope):
+        locked: list[claims.Lane] = []
+        while True:
+            lanes = self._db.read(claims.ready, bot and [bot], len(locked) + 1)
+            lane = next((lane for lane in lanes if lane not in locked), None)
+            if lane is None:
+                return None
+            job = Job(claims.claim, (lane,), lane.scope, self._operator, skip_locked=True)
+            if claim := self._db.write(job):
                 return Turn(self._hub, reading.sync_history(self._hub, claim))
-        return None
+            if job.skipped:
+                locked.append(lane)
 
     def dispatch(self) -> Dispatched | None:
         """Run the outbox until a connected provider has been called once, or nothing is due."""
         courier = Courier(self._hub)
         attempt = courier.next_attempt(courier.accounts())
-        return courier.carry(attempt) if attempt else None
+        return courier.carry(attempt, (attempt.outgoing.route.conversation,)) if attempt else None
 
     def sweep(self) -> None:
         """Apply what time has done: lapsed turns, silent attempts, old sends and echoes."""

@@ -6,6 +6,7 @@ from botpost.errors import invalid
 from botpost.events import Id
 from botpost.handles import reading
 from botpost.handles.base import RowId, checked
+from botpost.handles.files import FileOperator
 from botpost.handles.inspection import Inspection
 from botpost.handles.upkeep import Upkeep
 from botpost.results import Ingested
@@ -20,7 +21,7 @@ def listed(conversations: Conversations) -> Sequence[str]:
     return [conversations] if isinstance(conversations, str) else conversations
 
 
-class Operator(Inspection, Upkeep):
+class Operator(Inspection, Upkeep, FileOperator):
     """Each of its decisions is recorded under its name."""
 
     @checked

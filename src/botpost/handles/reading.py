@@ -39,7 +39,7 @@ def _read(hub: Hub, account: str, read: Callable[[Provider], T]) -> T:
 
 def fetch(hub: Hub, plan: Fetch) -> Ingested:
     events = _read(hub, plan.bridge.account, lambda provider: list(provider.fetch(plan.route)))
-    result = hub.db.write(Job(reconcile.commit_fetch, (plan, events)))
+    result = hub.db.write(Job(reconcile.commit_fetch, (plan, events), (plan.route.conversation,)))
     if result is None:
         advice = "The provider did not return that message."
         raise Refused("provider-unavailable", advice, reason="not-returned")
@@ -67,7 +67,8 @@ def recover(hub: Hub) -> bool:
     """Give one unresolved or conflicting chain its one fetch. False if none is due."""
     for account in tuple(hub.providers):
         if chain := hub.db.read(reconcile.next_recovery, account):
-            if hub.db.write(Job(reconcile.take_recovery, (chain.conversation, chain.native_id))):
+            key = chain.conversation, chain.native_id
+            if hub.db.write(Job(reconcile.take_recovery, key, (chain.name,))):
                 try:
                     refresh(hub, account, chain.name, chain.native_id)
                 except Refused as refusal:

@@ -7,7 +7,7 @@ from botpost.events import Id
 from botpost.handles.account import Account
 from botpost.handles.actors import Member
 from botpost.handles.base import checked, identify
-from botpost.handles.files import FileOperator, directory
+from botpost.handles.files import directory
 from botpost.handles.operator import Conversations, Operator
 from botpost.policy import Subscription, Trigger, WakePolicy
 from botpost.provider import Capabilities, Identity, Order, Provider, fingerprint
@@ -17,7 +17,7 @@ from botpost.store.commands.speakers import Named
 _fingerprint_of = fingerprint
 
 
-class Setup(Operator, FileOperator):
+class Setup(Operator):
     @checked
     def add_bot(self, name: Id) -> None:
         self._write(setup.add_actor, "bot", name)
@@ -33,7 +33,9 @@ class Setup(Operator, FileOperator):
         return self._member("system", name)
 
     def _member(self, kind: str, name: str) -> Member:
-        self._write(setup.add_actor, kind, name)
+        known = self._db.read(lambda tx: tx.directory.actors_by_name.get(name))
+        if not (known and known.kind == kind):  # a host asks at every request
+            self._write(setup.add_actor, kind, name)
         return Member(self._hub, Named(kind, name))
 
     @checked

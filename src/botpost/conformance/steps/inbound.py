@@ -37,14 +37,15 @@ class Written(Delivery):
     sender: Native = "u1"
     text: Native = ""
     mentions: Native = ()
-    files: tuple[File, ...] = ()
+    files: tuple[File, ...] | None = None
     version: Native = None
 
     def fields(self, stage: Stage) -> dict[str, Any]:
-        files = [events.File(id=file.id, name=file.name) for file in self.files]
-        for file, descriptor in zip(self.files, files, strict=True):
+        files = [events.File(id=file.id, name=file.name) for file in self.files or ()]
+        for file, descriptor in zip(self.files or (), files, strict=True):
             stage.account(self.account).provider.files[descriptor.id] = bytes(file.size)
-        content = {"text": self.text, "mentions": self.mentions, "files": files}
+        content = {"text": self.text, "mentions": self.mentions}
+        content |= {} if self.files is None else {"files": files}
         return self.identity(stage) | content | {"sender": self.sender, "version": self.version}
 
 
