@@ -71,11 +71,15 @@ class Table(_Part):
 
     def cells(self, event: str, rule: Rule | None = None) -> Iterator[Cell]:
         """Every cell of an event, or only those that `rule` covers."""
-        names = self.events[event].facts
+        return (self.cell(event, *choice) for choice in self.choices(event, rule))
+
+    def choices(self, event: str, rule: Rule | None = None) -> Iterator[tuple[str, ...]]:
         when = rule.when if rule else {}
-        values = [when.get(name, self.facts[name]) for name in names]
-        for state, *chosen in product((rule and rule.sources) or self.states, *values):
-            yield Cell(event, state, dict(zip(names, chosen, strict=True)))
+        values = [when.get(name, self.facts[name]) for name in self.events[event].facts]
+        return product((rule and rule.sources) or self.states, *values)
+
+    def cell(self, event: str, state: str, *values: str) -> Cell:
+        return Cell(event, state, dict(zip(self.events[event].facts, values, strict=True)))
 
 
 def read_table(path: Path) -> Table:
@@ -121,11 +125,11 @@ def _gaps_and_overlaps(table: Table) -> Iterator[str]:
     for event in table.events:
         owners: dict[tuple[str, ...], list[str]] = {}
         for name, rule in table.on.get(event, {}).items():
-            for cell in table.cells(event, rule):
-                owners.setdefault((cell.state, *cell.facts.values()), []).append(name)
-        for cell in table.cells(event):
-            names = owners.get((cell.state, *cell.facts.values()), [])
+            for choice in table.choices(event, rule):
+                owners.setdefault(choice, []).append(name)
+        for choice in table.choices(event):
+            names = owners.get(choice, [])
             if not names:
-                yield f"gap: no rule for {cell}"
+                yield f"gap: no rule for {table.cell(event, *choice)}"
             elif names[1:]:
-                yield f"overlap: {' and '.join(names)} both cover {cell}"
+                yield f"overlap: {' and '.join(names)} both cover {table.cell(event, *choice)}"

@@ -70,7 +70,7 @@ class Job(Generic[T]):
         operator: str | None = None,
         skip_locked: bool = False,
     ) -> None:
-        """With `skip_locked`, the outcome is None, and `skipped` is set, if the scope is taken."""
+        """With `skip_locked`, a scope that is taken gives None, and sets `skipped`."""
         self.skip_locked, self.skipped = skip_locked, False
         self.command = command
         self.args = args

@@ -68,7 +68,8 @@ def _table(name: str, *items: Any, clustered: bool = False) -> sa.Table:
 
 
 def _index(name: str, *columns: Any, where: Any, unique: bool = False) -> sa.Index:
-    return sa.Index(name, *columns, unique=unique, sqlite_where=where, postgresql_where=where)
+    # Migrations repeat `where` for PostgreSQL. Naming that dialect here would import it for all.
+    return sa.Index(name, *columns, unique=unique, sqlite_where=where)
 
 
 # Authority. Any change to these tables raises `store.epoch`, which tells caches to let go.

@@ -181,12 +181,12 @@ class Tx:
 
     def insert(self, table: sa.Table, /, **row: Any) -> int:
         """Insert now, and return the id that the database gave."""
-        self.writes += 1
-        return int(self._fetch((insert_with_id, table, *row), (*row.values(),))[0][0])
+        return self.insert_each(table, (*row,), [(*row.values(),)])[0]
 
     def insert_each(
         self, table: sa.Table, names: tuple[str, ...], rows: Sequence[tuple[Any, ...]]
     ) -> list[int]:
+        self.flush()
         self.writes += len(rows)
         sql = self._statements[(insert_with_id, table, *names)].sql
         return [made[0][0] for made in self.connection.fetch_each(sql, rows)]
@@ -241,9 +241,14 @@ class Tx:
                 write(self, items)
         if self._rows:
             insert, statements = self.connection.cursor.executemany, self._statements
-            for statement, values in self._rows.items():
-                insert(statements[statement].sql, values)
+            # Events go first: while a foreign key dangles, SQLite scans for what each would mend.
+            for statement in sorted(self._rows, key=_is_no_event):
+                insert(statements[statement].sql, self._rows[statement])
             self._rows.clear()
+
+
+def _is_no_event(insert: Any) -> bool:
+    return insert[1] is not schema.event
 
 
 class Effects(dict[str, Callable[[Tx, S], None]], Generic[S]):

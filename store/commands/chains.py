@@ -36,11 +36,8 @@ def preload_conversations(tx: Tx, account: int, names: Sequence[str]) -> None:
     """Find or make many conversations at once."""
     if not names:
         return
-    known, columns, keys = (
-        tx.cache.conversations,
-        ("account", "name"),
-        [(account, n) for n in names],
-    )
+    known, columns = tx.cache.conversations, ("account", "name")
+    keys = [(account, name) for name in names]
     if len(known) >= _CACHED_CONVERSATIONS:
         known.clear()
     for row in filter(None, tx.peek_each(schema.conversation, columns, keys)):
