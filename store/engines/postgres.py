@@ -30,6 +30,7 @@ from botpost.store.engines.pipeline import Pipeline
 from botpost.store.engines.signals import Signals
 
 T = TypeVar("T")
+Driver = psycopg.Connection[Any]
 
 SCHEMA = "botpost"
 STATEMENTS = Statements(postgresql.dialect(paramstyle="pyformat"))  # type: ignore[no-untyped-call]
@@ -37,14 +38,17 @@ STATEMENTS = Statements(postgresql.dialect(paramstyle="pyformat"))  # type: igno
 # Advisory locks with one key and with two never meet.
 LOCK_STORE = f"SELECT pg_advisory_xact_lock({APPLICATION_ID})"
 _SHARE_STORE = f"SELECT pg_advisory_xact_lock_shared({APPLICATION_ID})"
-_LOCK = f"SELECT pg_advisory_xact_lock({APPLICATION_ID}, %s::int)"
+_LOCK = f"{_SHARE_STORE}, pg_advisory_xact_lock({APPLICATION_ID}, %s::int)"
 _TRY_LOCK = f"SELECT pg_try_advisory_xact_lock({APPLICATION_ID}, %s::int)"
 _MOST_LOCKS = 256
 """The server's lock table is small, so a wider scope takes the store's lock instead."""
 
 _BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-_HEAD = "SELECT epoch, date_part('epoch', clock_timestamp()) FROM store WHERE id = 1"
-_EVENT_IDS = "SELECT nextval('event_id_seq') FROM generate_series(1, %s)"
+_EPOCH_AND_TIME = "epoch, date_part('epoch', clock_timestamp())"
+_EVENT_ID = "nextval('event_id_seq')"
+_HEAD = f"SELECT {_EPOCH_AND_TIME} FROM store WHERE id = 1"
+_HEAD_AND_EVENT_ID = f"SELECT {_EPOCH_AND_TIME}, {_EVENT_ID} FROM store WHERE id = 1"
+_EVENT_IDS = f"SELECT {_EVENT_ID} FROM generate_series(1, %s)"
 _SPARE_EVENT_IDS = 32
 
 _CONNECTION_DEFAULTS = {
@@ -140,18 +144,22 @@ class PostgresConnection(Connection):
         if not self._writes:
             cursor.execute(_EVICT_IF_SILENT).results()  # a frozen host must not keep its locks
             self._writes = True
-        cursor.execute("BEGIN").execute(LOCK_STORE if scope is None else _SHARE_STORE)
-        cursor.executemany(_LOCK, sorted({(lock_key(name),) for name in scope or ()}))
-        cursor.executemany(_TRY_LOCK, [(lock_key(name),) for name in tried])
+        cursor.execute("BEGIN")
+        if scope:
+            cursor.executemany(_LOCK, sorted({(lock_key(name),) for name in scope}))
+        else:
+            cursor.execute(LOCK_STORE if scope is None else _SHARE_STORE)
+        for name in tried:
+            cursor.execute(_TRY_LOCK, (lock_key(name),))
         # Each statement has a snapshot of its own, so these see what the locks waited for.
-        cursor.execute(_HEAD).execute(_EVENT_IDS, (max(len(expected) // 2, 1),))
+        cursor.execute(_HEAD_AND_EVENT_ID)
         for sql, params in expected:
             cursor.execute(sql, params)
-        found = map(cursor.rows, cursor.results()[-len(tried) - 2 - len(expected) :])
+        found = map(cursor.rows, cursor.results()[-len(tried) - 1 - len(expected) :])
         won = [name for name in tried if next(found) == [(True,)]]
         self.locked = None if scope is None else {*scope, *won}
-        ((epoch, self._now),) = next(found)
-        self._event_ids, self._reserved = deque(id for (id,) in next(found)), 0
+        ((epoch, self._now, event_id),) = next(found)
+        self._event_ids, self._reserved = deque((event_id,)), 0
         cursor.read_ahead = dict(zip(expected, found, strict=True))
         return int(epoch)
 
@@ -219,7 +227,7 @@ class Postgres(Engine):
         self._set_up = ";".join([*settings, _DURABILITY[synchronous]])
         self.signals: Signals | None = None
 
-    def open(self) -> psycopg.Connection[Any]:
+    def open(self) -> Driver:
         """A driver's connection, in the store's schema."""
         driver = psycopg.connect(autocommit=True, **self._options)  # type: ignore[arg-type]
         driver.execute(self._set_up)
@@ -238,7 +246,7 @@ class Postgres(Engine):
             if migrate.is_outdated(revision):
                 self._migrate(driver)
 
-    def _revision(self, driver: psycopg.Connection[Any]) -> str | None:
+    def _revision(self, driver: Driver) -> str | None:
         """None for a schema that is empty or missing."""
         listing = driver.execute("SELECT tablename FROM pg_tables WHERE schemaname = %s", [SCHEMA])
         tables = {name for (name,) in listing}
@@ -249,7 +257,7 @@ class Postgres(Engine):
             raise self._refused("store-foreign", advice)
         return str(driver.execute(migrate.READ_REVISION).fetchall()[0][0])
 
-    def _migrate(self, driver: psycopg.Connection[Any]) -> None:
+    def _migrate(self, driver: Driver) -> None:
         driver.autocommit = False
         engine = sa.create_engine(
             "postgresql+psycopg://", creator=lambda: driver, poolclass=sa.StaticPool

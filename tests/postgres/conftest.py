@@ -1,6 +1,7 @@
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
+from tests.postgres.proxy import Proxy
 from tests.postgres.server import running
 
 import botpost
@@ -32,3 +33,9 @@ def post(host, clock):
     post = host(clock=clock)
     post.add_bot("ada")
     return post
+
+
+@pytest.fixture
+def proxy(url):
+    with closing(Proxy(url)) as proxy:
+        yield proxy
