@@ -5,7 +5,7 @@ an oversized event is `rejected` without stopping its batch.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, final
 
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError
 from pydantic_core import core_schema
@@ -55,6 +55,7 @@ class File(Input):
     """The message that holds the file, when that is the one replied to."""
 
 
+@final
 class Message(Input):
     """A message, as the provider delivered it."""
 
@@ -77,6 +78,7 @@ class Message(Input):
     edited_at: Seconds | None = None
 
 
+@final
 class Edit(Input):
     """The whole new content of the message `id`."""
 
@@ -97,6 +99,7 @@ class Edit(Input):
     """The edit's own id, where a provider can withdraw one edit."""
 
 
+@final
 class Retraction(Input):
     """The message `id` was recalled, or the edit whose `revision_id` is `id` was withdrawn."""
 
@@ -106,6 +109,7 @@ class Retraction(Input):
     at: Seconds | None = None
 
 
+@final
 class Unreadable(Input):
     """An event that can never be accepted. Only the reason and the ids are recorded."""
 

@@ -1,6 +1,6 @@
 """Weighs a message for each bot that can see it: admission, then causation, then attention."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -149,12 +149,16 @@ def external(
     message: Linked,
     *,
     fresh: bool = False,
-    mentioned: bool = False,
+    also: Sequence[str] = (),
 ) -> None:
-    """Weigh a message of the provider's conversation `name` for the bound bot."""
+    """Weigh a message of the provider's conversation `name` for the bound bot.
+
+    `also` says how a live edit or a live copy of it addresses the bot.
+    """
     original, chain, channel = message.original, message.chain, binding.channel
     addressed = addressing(tx, binding, message) if chain.live else []
-    if mentioned or (chain.heads and _mentioned_by_edit(tx, binding, message)):
+    addressed += also
+    if not also and chain.heads and _mentioned_by_edit(tx, binding, message):
         addressed.append("mention")
     reader = Reader(
         binding.bot,
@@ -196,8 +200,10 @@ def place(
     return suppressed
 
 
-def bridged(tx: Tx, binding: Binding, name: str, message: Linked, *, fresh: bool) -> None:
+def bridged(
+    tx: Tx, binding: Binding, name: str, message: Linked, *, fresh: bool, also: Sequence[str] = ()
+) -> None:
     """Weigh a provider's message for the bound bot, and for the Bridge's Channel if it has one."""
-    external(tx, binding, name, message, fresh=fresh)
+    external(tx, binding, name, message, fresh=fresh, also=also)
     if binding.channel and message.chain.live:
         place(tx, binding.channel, message, fresh=fresh, skip=binding.bot)

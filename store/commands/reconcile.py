@@ -12,7 +12,7 @@ from botpost.events import Edit, Event, Message
 from botpost.provider import Page, Route
 from botpost.results import Ingested
 from botpost.store import schema
-from botpost.store.commands import chains, consumers, ingress, revisions
+from botpost.store.commands import chains, consumers, gate, ingress, revisions
 from botpost.store.commands.consumers import Bridge
 from botpost.store.directory import Binding
 from botpost.store.records import Chain, EventRow
@@ -123,7 +123,7 @@ def commit_fetch(tx: Tx, fetch: Fetch, events: Sequence[Event]) -> Ingested | No
     present = events[-1]
     if not isinstance(present, Message | Edit):
         return results[-1]
-    arrival = ingress.receive(tx, binding, present, "fetch")
+    arrival = gate.receive(tx, binding, present, "fetch")
     if isinstance(arrival, Ingested):
         return arrival
     message = arrival.chain.message

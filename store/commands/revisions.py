@@ -308,7 +308,12 @@ def admit(tx: Tx, arrival: Arrival) -> None:
     if message and arrival.weigh:
         arrival.weigh(message)
     elif message and arrival.binding:
-        admission.bridged(tx, arrival.binding, arrival.name, message, fresh=arrival.fresh)
+        # A live copy can show a mention that the edited copy from history had lost.
+        binding, copy = arrival.binding, Linked(arrival.row, chain)
+        also = (
+            admission.addressing(tx, binding, copy) if copy.original is not message.original else ()
+        )
+        admission.bridged(tx, binding, arrival.name, message, fresh=arrival.fresh, also=also)
 
 
 @effect
@@ -316,7 +321,7 @@ def notice_mention(tx: Tx, arrival: Arrival) -> None:
     binding, row, message = arrival.binding, arrival.row, _linked(tx, arrival.chain)
     mentioned = row.content.mentioned() if row.provenance == "live" else ()
     if binding and message and binding.self_id in mentioned:
-        admission.external(tx, binding, arrival.name, message, mentioned=True)
+        admission.external(tx, binding, arrival.name, message, also=["mention"])
 
 
 @effect

@@ -34,8 +34,9 @@ class _Bridge(Awaited[_A]):
     async def ingest_many(
         self, events: Iterable[Event], *, cursor: str | None = None, history: bool = False
     ) -> list[Ingested]:
-        sync = self.sync
-        return await commit(sync._db, sync._job(sync._batch(events), cursor, history))
+        sync, batch = self.sync, self.sync._batch(events)
+        known = sync._recall_all(batch, cursor)
+        return known or await commit(sync._db, sync._job(batch, cursor, history))
 
     cursor = awaited(account.Account.cursor)
     show = awaited(account.Account.show)

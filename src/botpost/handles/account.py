@@ -1,8 +1,8 @@
 """An account's handle: the Bridge through which a provider's events come in."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
-from typing import Self
+from itertools import islice, takewhile
+from typing import Self, cast
 
 from botpost.errors import invalid
 from botpost.events import Event, Id, Message
@@ -12,7 +12,7 @@ from botpost.handles.courier import Courier
 from botpost.provider import Capabilities, SendOutcome
 from botpost.results import Attempt, Ingested, Shown
 from botpost.statemachines.content import clean, past_limit
-from botpost.store.commands import consumers, dispatch, ingress, repeats
+from botpost.store.commands import consumers, dispatch, gate, ingress, repeats
 from botpost.store.commands.consumers import Bridge
 from botpost.store.database import Job
 from botpost.store.directory import Binding
@@ -52,10 +52,15 @@ class Account(Handle):
         self, events: Iterable[Event], *, cursor: str | None = None, history: bool = False
     ) -> list[Ingested]:
         """Commit events and the cursor together. Gives one result per event, in order."""
-        return self._db.write(self._job(self._batch(events), cursor, history))
+        batch = self._batch(events)
+        return self._recall_all(batch, cursor) or self._db.write(self._job(batch, cursor, history))
 
     def _recall(self, event: Event) -> Ingested | None:
         return repeats.recall(self._db, self._bridge, event) if type(event) is Message else None
+
+    def _recall_all(self, events: Sequence[Event], cursor: str | None) -> list[Ingested] | None:
+        known = list(takewhile(bool, map(self._recall, events))) if cursor is None else []
+        return cast(list[Ingested], known) if len(known) == len(events) else None
 
     def _batch(self, events: Iterable[Event]) -> list[Event]:
         limit = self._db.setting.policy.max_batch_events
@@ -71,7 +76,7 @@ class Account(Handle):
     ) -> Job[list[Ingested]]:
         scope = set()
         for event in events:
-            if type(event) not in ingress.EVENT_TYPES:
+            if type(event) not in gate.EVENT_TYPES:
                 raise invalid("events", f"{type(event).__name__} is no Message, Edit or Retraction")
             scope.add(event.conversation or "")
         if cursor is not None and (not isinstance(cursor, str) or clean(cursor) != cursor):

@@ -1,0 +1,135 @@
+"""The gate: a provider's event is checked, authorized and made a row, or else rejected."""
+
+from operator import attrgetter
+
+from botpost.errors import InvalidInput, invalid
+from botpost.events import Edit, Event, Message, Retraction, Unreadable
+from botpost.results import Ingested
+from botpost.statemachines.compiler import Step
+from botpost.statemachines.content import Content, check_id, clean, normalise
+from botpost.store import schema
+from botpost.store.commands import chains, revisions
+from botpost.store.commands.revisions import Arrival
+from botpost.store.directory import Binding
+from botpost.store.records import EventRow
+from botpost.store.transaction import Tx
+
+_IDS = {
+    Message: ("conversation", "id", "sender", "reply_to", "thread", "key"),
+    Edit: ("conversation", "id", "sender", "tiebreak", "revision_id"),
+    Retraction: ("conversation", "id", "sender"),
+}
+_GET_IDS = {kind: attrgetter(*names) for kind, names in _IDS.items()}
+_KINDS: dict[type, str] = {Message: "message", Edit: "edit", Retraction: "retraction"}
+EVENT_TYPES = frozenset((*_KINDS, Unreadable))
+
+
+def receive(tx: Tx, binding: Binding, event: Event, provenance: str) -> Arrival | Ingested:
+    """Pass the gate, or be rejected."""
+    content = problem = None
+    try:
+        content = check(tx, event)
+    except InvalidInput as error:
+        problem = error.advice
+    name = event.conversation or ""
+    stored = not problem and type(event) is Retraction and _is_stored(tx, binding, event)
+    step = tx.decide(
+        "ingress.event",
+        shape="invalid" if problem else "sound",
+        authority=binding.authority(name),
+        target="stored" if stored else "other",
+    )
+    if step.outcome != "pass" or content is None or type(event) is Unreadable:
+        return reject(tx, binding, event, step, step.outcome, problem or step.advice)
+    conversation = chains.conversation(tx, binding.account, name)
+    row = _row(tx, binding, conversation, event, content, provenance)
+    return Arrival(chains.load(tx, conversation, event.id), row, binding, name)
+
+
+def check(tx: Tx, event: Event) -> Content:
+    if type(event) is Unreadable:
+        raise InvalidInput("invalid-input", event.reason)
+    together = "".join(filter(None, _GET_IDS[type(event)](event)))
+    if len(together) > tx.policy.max_id_characters or "\0" in together:
+        for name in _IDS[type(event)]:
+            check_id(tx.policy, name, getattr(event, name) or name)
+    if type(event) is Retraction:
+        return Content("")
+    if event.files and type(event) is Message:
+        holders = {None, event.id, event.reply_to, event.thread}
+        if any(file.message not in holders for file in event.files):
+            raise invalid("files.message", "must be this message, or the one that it replies to")
+    return normalise(tx.policy, event.text, event.mentions, event.files or ())
+
+
+def _is_stored(tx: Tx, binding: Binding, event: Retraction) -> bool:
+    conversation = chains.find_conversation(tx, binding.account, event.conversation)
+    if conversation is None:
+        return False
+    known = chains.load(tx, conversation, event.id).known
+    return known or revisions.edit_named(tx, conversation, event.id) is not None
+
+
+def _row(
+    tx: Tx,
+    binding: Binding,
+    conversation: int,
+    event: Message | Edit | Retraction,
+    content: Content,
+    provenance: str,
+) -> EventRow:
+    at, row = event.at, EventRow(conversation=conversation, native_id=event.id)
+    backdated = at is not None and at < binding.connected_at - tx.policy.backdate_seconds
+    row.kind = _KINDS[type(event)]
+    row.provenance = "history" if backdated and provenance == "live" else provenance
+    if type(event) is Retraction:
+        row.put(sender=event.sender, sent_at=at)
+        return row
+    row.sender, row.text = event.sender, content.text
+    if content.mentions or content.files:
+        row.put(mentions=content.mentions, files=content.files)
+    if type(event) is Edit:
+        row.put(version=event.version, edited_at=at)
+        row.put(tiebreak=event.tiebreak, revision_id=event.revision_id)
+        row.put(keeps_files=1 if event.files is None else None)
+    else:
+        _describe(tx, binding, event, row)
+    return row
+
+
+def _describe(tx: Tx, binding: Binding, message: Message, row: EventRow) -> None:
+    """Who wrote a message, and where. Columns with no value stay unset."""
+    ours = tx.directory.senders.get(message.sender)
+    if author := (ours[0].bot if ours else binding.humans.get(message.sender)):
+        row.actor = author.id
+    if ours or message.from_bot:
+        row.from_bot = 1
+    if message.direct:
+        row.direct = 1
+    if message.at is not None:
+        row.sent_at = message.at
+    if message.reply_to or message.thread:
+        row.put(reply_to=message.reply_to, thread=message.thread)
+    if message.version is not None or message.edited_at is not None:
+        row.put(version=message.version, edited_at=message.edited_at)
+
+
+def reject(tx: Tx, binding: Binding, event: Event, step: Step, code: str, reason: str) -> Ingested:
+    conversation, native_id, reason = (
+        clean((text or "")[: tx.policy.max_id_characters])
+        for text in (event.conversation, event.id, reason)
+    )
+    key = native_id, binding.account, conversation[: schema.REJECTED_NAME], step.code
+    tx.later(_record_rejections, (key, reason))
+    return Ingested("rejected", None, step.rule, (), code, reason)
+
+
+def _record_rejections(tx: Tx, rejected: list[tuple[tuple[str, int, str, int], str]]) -> None:
+    names, reasons = ("native_id", "account", "conversation", "rule"), dict(rejected)
+    found = tx.peek_each(schema.rejection, names, list(reasons))
+    for (values, reason), stored in zip(reasons.items(), found, strict=True):
+        key = dict(zip(names, values, strict=True))
+        if stored:
+            tx.amend(schema.rejection, key, reason=reason, at=tx.now)
+        else:
+            tx.add(schema.rejection, key | {"reason": reason, "at": tx.now})
