@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from botpost.store import schema
-from botpost.store.commands import chains, grants, outbox, revisions, setup
+from botpost.store.commands import attachments, chains, grants, outbox, revisions, setup
 from botpost.store.directory import LOCAL, not_found
 from botpost.store.records import EventRow
 from botpost.store.statements import Row, Statement, param
@@ -17,6 +18,8 @@ event = schema.event.c
 
 _BATCH_EVENTS = 100
 _CAN_STILL_LEAVE = ("pending", "unknown", "failed", "expired", "grant-revoked")
+_ANYWHERE = Path()
+"""The paths that `forget` returns go unused: the handle tidies the files after the commit."""
 
 Filters = dict[str, str | int | float]
 """Values for the conditions of `_conditions`. An event is selected if it meets them all."""
@@ -151,7 +154,7 @@ def _purge_chain(tx: Tx, conversation: int, native_id: str) -> None:
     step = revisions.fire(tx, arrival, "purge")
     if not step.acts:
         _erase_beside(tx, conversation, native_id)  # an unmatched echo has no chain
-    if subject := chain.message or min(_beside(tx, conversation, native_id), default=None):
+    if subject := chain.message or min(beside(tx, conversation, native_id), default=None):
         tx.note("message", subject, step if step.acts else None, detail="purged")
 
 
@@ -165,7 +168,7 @@ def _purge_send(tx: Tx, send_id: int) -> None:
             if echo and _is_linked(tx, send.conversation.id, echo, part.id):
                 _purge_chain(tx, send.conversation.id, echo)
         _erase_event(tx, part.id)
-    tx.update(schema.intent, {"id": send_id}, digest="", file=None)
+    tx.update(schema.intent, {"id": send_id}, digest="")
     tx.note("send", send_id, None, detail="purged")
 
 
@@ -187,13 +190,13 @@ def _beside_chain() -> Any:
     )
 
 
-def _beside(tx: Tx, conversation: int, native_id: str) -> list[int]:
+def beside(tx: Tx, conversation: int, native_id: str) -> list[int]:
     rows = tx.all(_beside_chain, conversation=conversation, native_id=native_id)
     return [row.id for row in rows]
 
 
 def _erase_beside(tx: Tx, conversation: int, native_id: str) -> None:
-    for event_id in _beside(tx, conversation, native_id):
+    for event_id in beside(tx, conversation, native_id):
         _erase_event(tx, event_id)
 
 
@@ -205,6 +208,9 @@ def _erased() -> Any:
 
 
 def _erase_event(tx: Tx, event_id: int) -> None:
+    row = chains.event(tx, event_id)
+    if row.files or row.kind == "output":
+        attachments.forget(tx, [row], _ANYWHERE)
     tx.run(_erased, id=event_id)
     tx.events.pop(event_id, None)
 

@@ -14,12 +14,15 @@ from botpost.store.commands import (
     grants,
     ingress,
     outbox,
+    purge,
     revisions,
     setup,
 )
 from botpost.store.directory import not_found
-from botpost.store.records import Attention, EventRow
+from botpost.store.records import Attention, EventRow, GrantRow
 from botpost.store.transaction import Tx
+
+DISMISSED = "dismissed"
 
 
 def resolve_send(tx: Tx, send_id: int, decision: str) -> str:
@@ -56,6 +59,10 @@ def choose_head(tx: Tx, revision: int) -> Ingested:
     return ingress.result(tx, step, original.id)
 
 
+def note_refresh(tx: Tx, message: int, outcome: str) -> None:
+    tx.note("message", message, None, detail=f"refreshed: {outcome}")
+
+
 def decide_attention(tx: Tx, message: int, bot: str | None, decision: str) -> tuple[str, ...]:
     """`requeue` or `dismiss`, for one bot or for each that it applies to. Returns who woke."""
     source = chains.linked(tx, message)
@@ -72,6 +79,34 @@ def decide_attention(tx: Tx, message: int, bot: str | None, decision: str) -> tu
     if len(refusals) == len(rows):
         raise refusals[0] if refusals else not_found("Admission of message", message)
     return tuple(sorted(tx.woke))
+
+
+def dismiss(tx: Tx, message: int, bot: str | None) -> None:
+    """An early edit has no attention, so it is only marked as seen. Its chain goes on waiting."""
+    row = chains.event(tx, message)
+    if (
+        row.kind == "edit"
+        and chains.load(tx, row.conversation, row.native_id or "").message is None
+    ):
+        for edit in purge.beside(tx, row.conversation, row.native_id or ""):
+            tx.note("message", edit, None, detail=DISMISSED)
+    else:
+        decide_attention(tx, message, bot, "dismiss")
+
+
+def restore_suspended(tx: Tx, account: str) -> None:
+    """Unlike a restore of `*`, this leaves revoked what an operator revoked."""
+    binding = grants.binding_named(tx, account).id
+    rows = tx.rows(schema.grant, binding=binding, state="suspended")
+    for grant in map(GrantRow.of, rows):
+        step = tx.decide("grant.restore", grant.state, cover="halted")
+        grant.state, grant.rule = step.target, step.code
+        grants.effect.apply(tx, step, grant)
+        tx.save(grant)
+        detail = f"{account}: {grant.kind} in {grant.conversation}"
+        tx.note("authority", binding, step, detail=detail)
+    if rows:
+        tx.new_epoch()
 
 
 def new_root(tx: Tx, message: int) -> tuple[str, ...]:

@@ -3,11 +3,14 @@
 import getpass
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 import botpost
+
+ADAPTERS = {"slack": "Slack", "matrix": "Matrix", "lark": "Lark", "wechat": "WeChat"}
 
 
 def _login() -> str:
@@ -41,6 +44,10 @@ Name = Annotated[
     ),
 ]
 
+Account = Annotated[str | None, typer.Option(help="An account's name.")]
+Conversation = Annotated[str | None, typer.Option(help="A conversation's id at its provider.")]
+Channel = Annotated[str | None, typer.Option(help="A Channel's name.")]
+
 
 def opened(db: str) -> botpost.Post:
     """Open a store that is already there: a mistyped path creates nothing."""
@@ -51,6 +58,19 @@ def opened(db: str) -> botpost.Post:
 def operating(db: str, name: str | None) -> Iterator[botpost.Operator]:
     with opened(db) as post:
         yield post.operator(name or _login())
+
+
+def from_env(kind: str) -> botpost.Provider:
+    """An adapter with the credentials of its environment variables."""
+    if kind not in ADAPTERS:
+        advice = f"Say which adapter the account uses, with --provider: {', '.join(ADAPTERS)}."
+        raise botpost.Refused("provider-unavailable", advice)
+    try:
+        adapter = getattr(import_module(f"botpost.providers.{kind}"), ADAPTERS[kind])
+    except ImportError as error:
+        raise botpost.Refused("provider-unavailable", str(error)) from None
+    provider: botpost.Provider = adapter.from_env()
+    return provider
 
 
 def shown(db: str) -> str:

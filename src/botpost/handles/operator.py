@@ -1,14 +1,16 @@
 """The operator's handle: it sees everything, and settles what failed closed."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from botpost.errors import invalid
+from botpost.errors import Refused, invalid
 from botpost.events import Id
 from botpost.handles import reading
-from botpost.handles.base import RowId, checked
+from botpost.handles.base import RowId, checked, identify
 from botpost.handles.files import FileOperator
 from botpost.handles.inspection import Inspection
 from botpost.handles.upkeep import Upkeep
+from botpost.provider import Provider
 from botpost.results import Ingested
 from botpost.store.commands import grants, repairs, turns
 from botpost.store.directory import EVERY
@@ -44,9 +46,23 @@ class Operator(Inspection, Upkeep, FileOperator):
         return self._write(repairs.choose_head, revision)
 
     @checked
-    def refresh(self, account: Id, conversation: Id, id: Id) -> Ingested:
-        """Fetch one message from its provider, and commit what it shows."""
-        return reading.refresh(self._hub, account, conversation, id)
+    def refresh(
+        self, account: Id, conversation: Id, id: Id, *, provider: Provider | None = None
+    ) -> Ingested:
+        """Fetch one message from its provider, and commit what it shows.
+
+        `provider` is for a process that has not connected the account. It changes no Binding.
+        """
+        hub = self._hub
+        if provider:
+            bound = self._db.read(lambda tx: tx.directory.binding(account).fingerprint)
+            if identify(provider).fingerprint != bound:
+                raise Refused("account-changed", f"These credentials are not those of {account!r}.")
+            hub = replace(hub, providers={account: provider})
+        result = reading.refresh(hub, account, conversation, id)
+        if result.id:
+            self._write(repairs.note_refresh, result.id, result.outcome)
+        return result
 
     @checked
     def requeue(self, message: RowId, *, bot: Id | None = None) -> tuple[str, ...]:
@@ -55,8 +71,8 @@ class Operator(Inspection, Upkeep, FileOperator):
 
     @checked
     def dismiss(self, message: RowId, *, bot: Id | None = None) -> None:
-        """Knowingly leave a parked, filed or hop-limited message."""
-        self._write(repairs.decide_attention, message, bot, "dismiss")
+        """Knowingly leave a parked, filed or hop-limited message, or an unresolved edit."""
+        self._write(repairs.dismiss, message, bot)
 
     @checked
     def new_root(self, message: RowId) -> tuple[str, ...]:
@@ -90,6 +106,11 @@ class Operator(Inspection, Upkeep, FileOperator):
     def restore(self, account: Id, *, conversations: Conversations = EVERY) -> None:
         """Bring back revoked or suspended Grants. Sends that they stopped stay stopped."""
         self._write(grants.change, account, "restore", grants.KINDS, listed(conversations))
+
+    @checked
+    def restore_suspended(self, account: Id) -> None:
+        """After a backup or a changed fingerprint. What an operator revoked stays revoked."""
+        self._write(repairs.restore_suspended, account)
 
     @checked
     def deactivate_bot(self, bot: Id) -> None:

@@ -13,6 +13,7 @@ from pydantic import Field, SkipValidation
 from botpost.errors import Refused, invalid
 from botpost.events import Id
 from botpost.findings import Purged
+from botpost.handles import files
 from botpost.handles.base import Handle, RowId, checked
 from botpost.store.commands import backups, purge
 from botpost.store.commands.purge import Filters, Target
@@ -70,6 +71,7 @@ class Upkeep(Handle):
             in_flight += left
         engine = self._db.engine
         if not dry_run:
+            files.tidy(self._hub)
             _log.info("%r purged %d messages and sends", self._operator, counts.total())
         return Purged(
             messages=counts["chain"],

@@ -1,0 +1,143 @@
+"""How each account is doing. The cost follows the open work, and not the size of the store."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from botpost.findings import Health, Status
+from botpost.store import schema
+from botpost.store.commands import chains
+from botpost.store.commands.turns import DEFAULT_SLOT
+from botpost.store.directory import Binding
+from botpost.store.queries import dead_ends
+from botpost.store.statements import Row, param
+from botpost.store.transaction import Tx
+
+event, intent, place = schema.event.c, schema.intent.c, schema.conversation.c
+
+_OF_ATTENTION = {
+    "ignored": "not_addressed",
+    **dict.fromkeys(("context", "settled", "discarded"), "context_only_captured"),
+    "waiting": "awaiting_turn",
+    "claimed": "processing",
+    **dict.fromkeys(("left", "filed"), "left_unanswered"),
+    **dict.fromkeys(("parked", "limited", "held"), "processing_failed"),
+    "withdrawn": "withdrawn",
+}
+_OF_REPLY = {
+    "accepted": "replied_and_acknowledged",
+    **dict.fromkeys(("pending", "in-flight"), "reply_delivery_pending"),
+    **dict.fromkeys(dead_ends.STUCK_SENDS, "processing_failed"),
+}
+
+
+def _connection(tx: Tx, binding: Binding) -> str:
+    grants = {grant.state for grant in binding.grants.values()}
+    leased = tx.one(schema.account, id=binding.account).consumer_until > tx.now
+    faults = {
+        "disabled": not binding.enabled,
+        "bot-inactive": not binding.bot.active,
+        "suspended": "suspended" in grants,
+        "revoked": "active" not in grants and "revoked" in grants,
+        "no-grant": "active" not in grants,
+        "no-consumer": binding.capabilities.exclusive and not leased,
+    }
+    return next((fault for fault, holds in faults.items() if holds), "ready")
+
+
+def _replies() -> Any:
+    tie = schema.tie.c
+    return (
+        schema.intent.select()
+        .join(schema.tie, tie.intent == intent.id)
+        .where(tie.message == param("message"), tie.bot == param("bot"))
+        .where(intent.slot == DEFAULT_SLOT)
+        .order_by(tie.slot.is_(None), tie.intent.desc())
+        .limit(1)
+    )
+
+
+def reply_to(tx: Tx, attention: Row) -> Row | None:
+    """The default reply that holds the message's slot, or that last did."""
+    if attention.state not in ("answered", "amended", "left"):
+        return None
+    return tx.first(_replies, message=attention.message, bot=attention.bot)
+
+
+def _fate(tx: Tx, binding: Binding, message: int | None) -> str:
+    if message is None:
+        return "idle"
+    row = tx.get(schema.attention, message=message, bot=binding.bot.id)
+    if row is None:
+        return "withdrawn"  # its retraction came first, so it was never weighed
+    reply = reply_to(tx, row)
+    return (reply and _OF_REPLY.get(reply.state)) or _OF_ATTENTION.get(row.state, "left_unanswered")
+
+
+def _latest() -> Any:
+    live = event.conversation == place.id, event.kind == "message", event.provenance == "live"
+    last = sa.select(event.id).where(schema.IN_LOG, *live).order_by(event.id.desc()).limit(1)
+    return sa.select(
+        sa.func.max(last.scalar_subquery()).label("message"),
+        sa.func.max(place.output_at).label("attempted_at"),
+    ).where(place.account == param("account"))
+
+
+def _by_account(rows: Any) -> Any:
+    """`rows` has a conversation and the id of an event."""
+    work = rows.subquery()
+    return (
+        sa.select(place.account, sa.func.count().label("size"), sa.func.min(work.c.id).label("id"))
+        .join_from(work, schema.conversation, place.id == work.c.conversation + 0)
+        .group_by(place.account + 0, place.account)
+    )
+
+
+def _waiting() -> Any:
+    wakeup, attention = schema.wakeup.c, schema.attention.c
+    lane = [attention[name] == wakeup[name] for name in ("conversation", "bot", "thread")]
+    oldest = sa.select(attention.message).where(schema.IS_WAITING, *lane)
+    first = oldest.order_by(attention.message).limit(1).scalar_subquery()
+    return _by_account(sa.select(wakeup.conversation, first.label("id")).where(first.is_not(None)))
+
+
+def _pending() -> Any:
+    return _by_account(sa.select(intent.conversation, intent.id).where(schema.INTENT_IS_LIVE))
+
+
+def _unknown() -> Any:
+    return _by_account(sa.select(intent.conversation, intent.id).where(intent.state == "unknown"))
+
+
+def accounts(tx: Tx) -> tuple[Health, ...]:
+    waiting, pending, unknown = (
+        {row.account: (row.size, chains.event(tx, row.id).received_at) for row in tx.all(query)}
+        for query in (_waiting, _pending, _unknown)
+    )
+    found = []
+    for name, binding in sorted(tx.directory.bindings.items()):
+        (latest,) = tx.all(_latest, account=binding.account)
+        lanes, waiting_since = waiting.get(binding.account, (0, None))
+        sends, pending_since = pending.get(binding.account, (0, None))
+        found.append(
+            Health(
+                account=name,
+                bot=binding.bot.name,
+                connection=_connection(tx, binding),
+                health=_fate(tx, binding, latest.message),
+                latest=latest.message,
+                received_at=latest.message and chains.event(tx, latest.message).received_at,
+                attempted_at=latest.attempted_at,
+                waiting=lanes,
+                waiting_since=waiting_since,
+                pending=sends,
+                pending_since=pending_since,
+                unknown=unknown.get(binding.account, (0, None))[0],
+            )
+        )
+    return tuple(found)
+
+
+def status(tx: Tx, limit: int) -> Status:
+    found, more = dead_ends.listed(tx, limit)
+    return Status(tx.now, tx.directory.paused, accounts(tx), tuple(found), tuple(more))

@@ -1,0 +1,198 @@
+"""One message's whole story, put together from the rules that its rows name."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import sqlalchemy as sa
+
+from botpost.findings import DeadEnd, Entry, Story
+from botpost.store import schema
+from botpost.store.commands import attention, chains, purge
+from botpost.store.directory import not_found
+from botpost.store.queries import dead_ends, entries, health, lookup
+from botpost.store.records import Chain, EventRow
+from botpost.store.statements import Row, param
+from botpost.store.transaction import Tx
+
+_HIDDEN = "retracted", "tombstone", "purged"
+
+
+def explain(tx: Tx, id: str | int, account: str | None, conversation: str | None) -> list[Story]:
+    stories = [_story(tx, found) for found in lookup.candidates(tx, id, account, conversation)]
+    told = {(story.account, story.conversation, story.native_id) for story in stories}
+    for row in tx.rows(schema.rejection, native_id=id) if isinstance(id, str) else ():
+        key = lookup.account_name(tx, row.account), row.conversation, row.native_id
+        if key not in told and lookup.is_within(tx, row, row.conversation, account, conversation):
+            verdict = f"It was rejected, and no bot saw it. {row.reason}"
+            entry = entries.rejected(tx, row)
+            stories.append(Story(None, key[2], key[0], key[1], "rejected", (verdict,), (entry,)))
+    if not stories:
+        raise not_found("message", id)
+    return stories
+
+
+def _story(tx: Tx, event_id: int) -> Story:
+    row = chains.event(tx, event_id)
+    native_id = row.native_id or tx.one(schema.part, id=row.id).native_id
+    chain = chains.load(tx, row.conversation, native_id or "")
+    beside = [
+        chains.event(tx, id) for id in sorted(purge.beside(tx, row.conversation, chain.native_id))
+    ]
+    first = chains.event(tx, chain.message) if chain.message else beside[0] if beside else row
+    events = [first, *(event for event in beside if event is not first)]
+    weighed = tx.rows(schema.attention, message=first.id)
+    own = tx.one(schema.part, id=first.id).intent if first.kind == "output" else None
+    ids = [own] * bool(own) + sorted(tie.intent for tie in tx.rows(schema.tie, message=first.id))
+    sends = [tx.one(schema.intent, id=id) for id in ids]
+    state, verdict = _standing(tx, chain, sends[0] if own else None)
+    told = [
+        *_events(tx, chain, events, weighed),
+        *_journal(tx, [event.id for event in events], first.id, sends),
+        *_rejections(tx, chain),
+    ]
+    return Story(
+        first.id,
+        None if first.kind != "output" and first.provenance == "local" else native_id,
+        *lookup.where(tx, row.conversation),
+        state,
+        tuple([_verdict(tx, row) for row in weighed if not own] or [verdict]),
+        tuple(sorted(told, key=lambda entry: entry.at)),
+        tuple(filter(None, _dead_ends(tx, chain, weighed, sends))),
+    )
+
+
+def _standing(tx: Tx, chain: Chain, send: Row | None) -> tuple[str, str]:
+    if send and chain.state not in _HIDDEN:
+        return send.state, f"This is a send of {_bot(tx, send.bot)}. {_progress(tx, send)}"
+    echo = tx.get(schema.echo, conversation=chain.conversation, native_id=chain.native_id)
+    if echo and not echo.part and chain.state != "purged":
+        return echo.state, entries.why(tx, echo.rule)
+    meaning = tx.spec.tables["revision"].states[chain.state]
+    return chain.state, f"No bot has weighed it. {meaning}"
+
+
+def _bot(tx: Tx, bot: int) -> str:
+    return tx.directory.actors[bot].name
+
+
+# What happened.
+
+
+def _events(tx: Tx, chain: Chain, events: list[EventRow], weighed: list[Row]) -> Iterator[Entry]:
+    for row in events:
+        facts = {"from": row.sender, "via": row.provenance, "version": row.version, "hop": row.hop}
+        detail = ", ".join(f"{name} {value}" for name, value in facts.items() if value is not None)
+        text = None if chain.state in _HIDDEN else row.text
+        yield entries.entry(
+            tx, row.received_at, row.kind, row.id, row.rule, detail=detail, text=text
+        )
+        for one in weighed if row is events[0] else ():
+            grounds = {"bot": _bot(tx, one.bot), "detail": ", ".join(attention.reasons(one))}
+            yield entries.entry(tx, row.received_at, "admission", None, one.decided_by, **grounds)
+
+
+def _turns() -> Any:
+    item = schema.turn_item.c
+    return sa.select(item.turn).where(item.message == param("message"))
+
+
+def _journal(tx: Tx, events: list[int], message: int, sends: list[Row]) -> Iterator[Entry]:
+    parts = {part.id: send for send in sends for part in tx.rows(schema.part, intent=send.id)}
+    turns = {row.turn for row in tx.all(_turns, message=message)}
+    subjects = {"message": events, "turn": turns | {send.turn for send in sends}, "send": parts}
+    rows = [
+        row
+        for kind, ids in subjects.items()
+        for id in filter(None, ids)
+        for row in tx.rows(schema.journal, subject=id, kind=kind)
+    ]
+    attempts = {send.id: iter(tx.rows(schema.attempt, intent=send.id)) for send in sends}
+    unsaid = {send.id for send in sends} - {message}
+    for row in sorted(rows, key=lambda row: row.id):
+        entry = entries.noted(tx, row)
+        if row.kind == "send" and row.subject in unsaid:
+            unsaid.remove(row.subject)
+            said = (
+                chains.event(tx, id).content.text for id in parts if parts[id].id == row.subject
+            )
+            entry = replace(entry, bot=_bot(tx, parts[row.subject].bot), text="".join(said) or None)
+        if entry.rule in tx.spec.rules and "start_attempt" in tx.spec.rules[entry.rule].do:
+            entry = replace(entry, about="attempt", detail=_outcome(next(attempts[row.subject])))
+        yield entry
+
+
+def _outcome(attempt: Row) -> str:
+    reason = f" ({attempt.reason})" if attempt.reason else ""
+    outcome = attempt.outcome or "no answer recorded"
+    return f"number {attempt.number}, part {attempt.part}: {outcome}{reason}"
+
+
+def _rejections(tx: Tx, chain: Chain) -> list[Entry]:
+    place = tx.one(schema.conversation, id=chain.conversation)
+    key = {"native_id": chain.native_id, "account": place.account, "conversation": place.name}
+    return [entries.rejected(tx, row) for row in tx.rows(schema.rejection, **key)]
+
+
+def _dead_ends(
+    tx: Tx, chain: Chain, weighed: list[Row], sends: list[Row]
+) -> Iterator[DeadEnd | None]:
+    if chain.state == "conflict":
+        yield dead_ends.of_conflict(tx, chain)
+    if edit := dead_ends.early_mention(tx, chain.conversation, chain.native_id):
+        yield dead_ends.of_early_edit(tx, edit)
+    yield from (dead_ends.of_attention(tx, row) for row in weighed)
+    yield from (dead_ends.of_send(tx, send) for send in sends)
+
+
+# Where it stands.
+
+
+def _verdict(tx: Tx, row: Row) -> str:
+    bot, meaning = _bot(tx, row.bot), tx.spec.tables["attention"].states[row.state]
+    if reply := health.reply_to(tx, row):
+        did = "replied" if reply.state == "accepted" else f"wrote a reply, which is {reply.state}"
+        return f"{bot} {did} (send {reply.id}). {_progress(tx, reply)}"
+    if row.state == "waiting":
+        return f"{bot} has not replied yet. {_pause(tx, row.conversation) or _wait(tx, row)}"
+    if row.state == "claimed":
+        return f"{bot} has not replied yet. {meaning}"
+    by_admission = row.state in ("ignored", "context", "limited")
+    why = entries.why(tx, row.decided_by if by_admission else row.rule)
+    return f"{bot} did not reply. {why or meaning}"
+
+
+def _pause(tx: Tx, conversation: int) -> str | None:
+    if tx.directory.paused:
+        return "The whole store is paused."
+    paused = tx.one(schema.conversation, id=conversation).paused
+    return "Its conversation is paused." if paused else None
+
+
+def _live_turn() -> Any:
+    turn = schema.turn.c
+    lane = turn.conversation == param("conversation"), turn.bot == param("bot")
+    return sa.select(turn.id, turn.state).where(*lane, schema.TURN_IS_LIVE)
+
+
+def _wait(tx: Tx, row: Row) -> str:
+    lane = {"conversation": row.conversation, "bot": row.bot}
+    if turn := tx.first(_live_turn, **lane):
+        return f"It waits behind turn {turn.id}, which is {turn.state}."
+    wakeup = tx.get(schema.wakeup, **lane, thread=row.thread)
+    if wakeup and wakeup.due_at > tx.now:
+        return f"Its Wake Policy holds it for {wakeup.due_at - tx.now:.0f} s more."
+    return "It is ready, and no host has claimed it. Is one serving this bot?"
+
+
+def _progress(tx: Tx, send: Row) -> str:
+    reason = f" Last reason: {send.reason}." if send.reason else ""
+    if send.state != "pending":
+        return tx.spec.tables["outbox"].states[send.state] + reason
+    if pause := _pause(tx, send.conversation):
+        return pause
+    if send.due_at is None:
+        return "It waits behind an earlier send to its conversation."
+    if send.due_at > tx.now:
+        return f"Its next attempt is due in {send.due_at - tx.now:.0f} s.{reason}"
+    return f"It is due, and no host has dispatched it. Is one connected?{reason}"
