@@ -334,6 +334,7 @@ turn_item = _table(
     *_choice("role", "source", "context"),
     _must("position", Int),
     _must("observed", Int),
+    sa.Index("turn_item_message", "message"),
     clustered=True,
 )
 

@@ -973,6 +973,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("turn", "message", name=op.f("turn_item_pk")),
         sqlite_with_rowid=False,
     )
+    op.create_index("turn_item_message", "turn_item", ["message"], unique=False)
     op.create_table(
         "attempt",
         sa.Column(
