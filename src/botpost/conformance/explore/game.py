@@ -1,6 +1,6 @@
 """One world under one spec: its first state, what each move does, and how it drains."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from botpost.conformance.explore import witness
@@ -19,7 +19,7 @@ from botpost.statemachines.compiler import Spec, Step
 
 Node = tuple[State, Truth | None]
 
-REPLY, FINISH, DISPATCH, TURN, MINUTE, RESTART, OUTBOX = (
+REPLY, FINISH, DISPATCH, TURN, MINUTE, RESUME, RESTART, OUTBOX = (
     Move(-1, line)
     for line in (
         {"do": "reply", "text": "done"},
@@ -27,6 +27,7 @@ REPLY, FINISH, DISPATCH, TURN, MINUTE, RESTART, OUTBOX = (
         {"do": "dispatch"},
         {"do": "turn"},
         {"do": "wait", "seconds": 60},
+        {"do": "pause", "on": False},
         {"do": "restart"},
         {"do": "outbox"},
     )
@@ -73,11 +74,11 @@ class Game:
             truth = follow(truth, m, move, result)
         return m.freeze(), truth
 
-    def draining(self, node: Node) -> Iterator[Move]:
+    def draining(self, node: Node) -> list[Move]:
         """What a willing bot and a healthy provider could do next, most pressing first."""
         m = self.model
         m.thaw(node[0])
-        turn, moves = m.turn, []
+        turn, moves = m.turn, [RESUME] * m.paused
         if turn and turn.state == "running" and turn.due:
             moves += [REPLY, FINISH] if "claimed" in m.attention.values() else [FINISH]
         if outbox.next_due(m) is not None:
@@ -86,7 +87,7 @@ class Game:
             moves.append(TURN)
         if (turn and turn.due is not None) or any(s.due or s.deadline is not None for s in m.sends):
             moves.append(MINUTE)
-        return iter(moves)
+        return moves
 
     def predict(self, trace: Sequence[Move]) -> list[Predicted]:
         """A trace, from the empty store, as a scenario. A step that breaks the model ends it."""

@@ -16,16 +16,16 @@ _BEFORE_AN_OPERATOR = ("unknown", "failed", "expired", "grant-revoked", "abandon
 def originals_never_change(m: Model, truth: Truth) -> Iterator[str]:
     for message, due in expected(truth.deliveries).items():
         stored = m.chain(message).original
-        if stored is None or stored.content != due.original.content:
+        if due.state != "purged" and (stored is None or stored.content != due.original.content):
             yield f"{message} does not have the original that was first delivered"
 
 
 def tombstone_stands(m: Model, truth: Truth) -> Iterator[str]:
     for message, due in expected(truth.deliveries).items():
-        if due.state == "retracted":
+        if due.state in ("retracted", "purged"):
             state, attention = m.chain(message).state, m.attention.get(message)
-            if state != "retracted" or attention in (*_OFFERED, "held", "context", "amended"):
-                yield f"{message} was retracted, and is {state}, with attention {attention}"
+            if state != due.state or attention in (*_OFFERED, "held", "context", "amended"):
+                yield f"{message} was {due.state}, and is {state}, with attention {attention}"
 
 
 def order_is_irrelevant(m: Model, truth: Truth) -> Iterator[str]:

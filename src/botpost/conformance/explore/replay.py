@@ -1,5 +1,6 @@
 """Holding predictions to the real store."""
 
+import logging
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -26,6 +27,9 @@ class Theatre:
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
+        # Scripted faults are logged as warnings, which Python prints if nothing handles them.
+        self._quiet = logging.NullHandler()
+        logging.getLogger("botpost").addHandler(self._quiet)
         self._folder = TemporaryDirectory()
         self._empty = Path(self._folder.name) / "empty.db"
         Stage(self._empty, spec=spec).close()
@@ -38,24 +42,35 @@ class Theatre:
                 yield stage
 
     def close(self) -> None:
+        logging.getLogger("botpost").removeHandler(self._quiet)
         self._folder.cleanup()
 
 
-def disagreement(stage: Stage, script: Sequence[Predicted]) -> str | None:
-    """Play a script, and say where the store first differs from it, or breaks an invariant."""
-    for number, (line, predicted, fired) in enumerate(script, 1):
-        where = f"step {number} ({line['do']})"
-        try:
-            result = parse(line).run(stage)
-        except Exception as error:
-            return f"{where}: the store raised {error!r}"
-        got = {key: result.get(key) for key in predicted}
-        if got != predicted:
-            return f"{where}: the spec gives {predicted}, and the store {got}"
-        rules = [rule for rule in result["rules"] if rule.startswith(MODELLED)]
-        if rules != (due := [step.rule for step in fired]):
-            return f"{where}: the spec fires {due}, and the store {rules}"
-    return next((str(violation) for violation in check_store(stage.post)), None)
+def mismatch(stage: Stage, step: Predicted, *, rules: bool = True) -> str | None:
+    """Play one step, and say how the store differs from the prediction."""
+    try:
+        result = parse(step.line).run(stage)
+    except Exception as error:
+        return f"the store raised {error!r}"
+    got = {key: result.get(key) for key in step.result}
+    if got != step.result:
+        return f"the spec gives {step.result}, and the store {got}"
+    fired = [rule for rule in result["rules"] if rule.startswith(MODELLED)]
+    due = [predicted.rule for predicted in step.fired]
+    return f"the spec fires {due}, and the store {fired}" if rules and fired != due else None
+
+
+def broken_invariant(stage: Stage) -> str | None:
+    return next(map(str, check_store(stage.post)), None)
+
+
+def disagreement(theatre: Theatre, script: Sequence[Predicted]) -> str | None:
+    """Where the store first differs from a script, or the invariant that it breaks at the end."""
+    with theatre.stage() as stage:
+        for number, step in enumerate(script, 1):
+            if problem := mismatch(stage, step):
+                return f"step {number} ({step.line['do']}): {problem}"
+        return broken_invariant(stage)
 
 
 def sample(search: Search, traces: int, seed: int) -> Iterator[list[Predicted]]:

@@ -39,8 +39,8 @@ class Search:
     depth: int = 0
     complete: bool = False
     """Whether no state lies beyond the depth that was reached."""
-    firings: dict[str, tuple[int, Move]] = field(default_factory=dict)
-    """For each rule, the node and the move of its first firing after the opening."""
+    firings: dict[str, tuple[int, Move | None]] = field(default_factory=dict)
+    """For each rule, the node and the move of its first firing; or a length of the opening."""
     drained: set[Node] = field(default_factory=set)
     counterexample: Counterexample | None = None
     _tail: list[Move] = field(default_factory=list)
@@ -84,6 +84,8 @@ class Search:
         for move in self.game.opening:
             self._tail.append(move)
             node = self.game.play(node, move) or node
+            for step in self.game.model.fired:
+                self.firings.setdefault(step.rule, (len(self._tail), None))
             self._judge(node, drain=False)
         self._tail = []
         self._add(node, 0, self.game.opening[-1])

@@ -76,6 +76,7 @@ def _outranks(one: Move, other: Move) -> bool:
 @lru_cache(maxsize=2**14)
 def expected(deliveries: frozenset[Move]) -> dict[str, Expected]:
     recalled = {move.id for move in deliveries if move.do == "retract"}
+    purged = {move.id for move in deliveries if move.do == "purge"}
     found = {}
     for original in sorted((d for d in deliveries if d.do == "message"), key=lambda d: d.live):
         edits = [
@@ -87,6 +88,7 @@ def expected(deliveries: frozenset[Move]) -> dict[str, Expected]:
         heads = [edit for edit in edits if not any(_outranks(other, edit) for other in edits)]
         content, *rivals = {head.content for head in heads or [original]}
         state = "retracted" if original.id in recalled else "conflict" if rivals else "current"
+        state = "purged" if original.id in purged else state
         addressed = (original.live and bool(original.line.get("direct"))) or any(
             move.live and move.content.endswith(MENTION) for move in (original, *edits)
         )
@@ -233,7 +235,9 @@ FOLLOWERS: dict[str, Callable[[Truth, Model, Move, Line], Truth]] = {
     "dispatch": _dispatched,
     "resolve": _resolved,
     "dismiss": _dismissed,
+    "purge": lambda truth, _m, move, _result: truth._replace(deliveries=truth.deliveries | {move}),
     "revoke": _revoked,
+    "restore_backup": _revoked,
     "restore": lambda truth, *_step: truth._replace(revoked=False),
     "wait": _waited,
 }

@@ -124,7 +124,7 @@ def queue(m: Model, text: str, ties: tuple[Item, ...], slot: str) -> tuple[str, 
 
 
 def next_due(m: Model) -> int | None:
-    if any(send.state == "in-flight" for send in m.sends):
+    if m.paused or any(send.state == "in-flight" for send in m.sends):
         return None
     for number, send in enumerate(m.sends):
         if send.due == 0 and send.deadline != 0:

@@ -158,10 +158,11 @@ class Model:
         self.spec, self.setting, self.policy = spec, setting, setting.policy
         self.initial = {name: table.initial for name, table in spec.tables.items()}
         self.no_chain = Chain(self.initial["revision"])
-        self.thaw(((), (), (), (), None, None, None, None, (self.initial["grant"],) * 2, None))
+        ungranted = (self.initial["grant"],) * 2
+        self.thaw(((), (), (), (), None, None, None, None, ungranted, None, False))
 
     def thaw(self, state: State) -> None:
-        chains, attention, echoes, sends, turn, wakeup, first, last, grants, output_hop = state
+        chains, attention, echoes, sends, turn, wakeup, first, last, grants, hop, paused = state
         self.chains: dict[str, Chain] = dict(chains)
         self.attention: dict[str, str] = dict(attention)
         self.echoes: dict[str, Echo] = dict(echoes)
@@ -175,8 +176,9 @@ class Model:
         self.last_attempt: Attempt | None = last
         self.grants: tuple[str, ...] = grants
         """The Grants for `*`: to receive, and to post."""
-        self.output_hop: int | None = output_hop
+        self.output_hop: int | None = hop
         """The hop of our output that a foreign bot would now be following."""
+        self.paused: bool = paused
         self.fired: list[Step] = []
         self.woke: list[str] = []
         self.attempt: Attempt | None = None
@@ -196,6 +198,7 @@ class Model:
             self.last_attempt,
             self.grants,
             self.output_hop,
+            self.paused,
         )
 
     def decide(self, event: str, state: str = ANY, /, **facts: str) -> Step:
@@ -223,12 +226,16 @@ class Model:
         return self.grants[0] == "active"
 
 
+UNOBSERVED: set[str] = set()
+"""The effects that write something that the model does not keep."""
+
+
 class Effects(dict[str, Callable[..., None]]):
-    """One machine's effects, by name. `unobserved` ones write what the model does not keep."""
+    """One machine's effects, by name. Use as a decorator."""
 
     def __init__(self, *unobserved: str) -> None:
         super().__init__(dict.fromkeys(unobserved, lambda *_subject: None))
-        self.unobserved = frozenset(unobserved)
+        UNOBSERVED.update(unobserved)
 
     def __call__(self, effect: Callable[..., None]) -> Callable[..., None]:
         self[effect.__name__] = effect

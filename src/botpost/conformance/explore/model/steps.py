@@ -127,8 +127,6 @@ def _woke(m: Model) -> list[str]:
 
 def _own_message(m: Model, move: Move) -> Step:
     nth, number = move.line.get("key_of"), move.line.get("part", 1)
-    if nth and (nth > len(m.sends) or number > len(m.sends[nth - 1].texts)):
-        raise Impossible
     ours = nth and m.sends[nth - 1].attempted >= number
     part = (nth - 1, number) if nth else None
     return echoes.fire(m, move.id, "echo", part, key="attempted" if ours else "none")
@@ -136,6 +134,8 @@ def _own_message(m: Model, move: Move) -> Step:
 
 @plays("message", "edit", "retract")
 def _deliver(m: Model, move: Move) -> Line:
+    if move.line.get("key_of", 0) > len(m.sends):
+        raise Impossible
     stored = move.do == "retract" and (move.id in m.chains or revisions.edited_by(m, move.id))
     gate = m.decide(
         "ingress.event",
@@ -320,6 +320,34 @@ def _decide_attention(m: Model, move: Move) -> Line:
         raise Impossible
     attention.fire(m, move.id, move.do, source=m.chains[move.id].standing)
     return {"outcome": "resolved"}
+
+
+@plays("purge")
+def _purge(m: Model, move: Move) -> Line:
+    if move.id not in m.chains:
+        raise Impossible
+    revisions.fire(m, revisions.Arrival(move.id, move), "purge")
+    return {"outcome": "purged"}
+
+
+@plays("restore_backup")
+def _assume_restored(m: Model, _move: Move) -> Line:
+    if m.turn and m.turn.state in turns.LIVE:
+        turns.fire(m, "stop")
+    for number, send in enumerate(m.sends):
+        if send.state in ("pending", "in-flight", "unknown"):
+            outbox.fire(m, number, "restore")
+    for message in sorted(m.attention, key=lambda message: m.chains[message].place):
+        if m.attention[message] in ("waiting", "held", "claimed"):
+            attention.fire(m, message, "restore")
+    m.wakeup, m.paused = None, True
+    return _change_grants(m, "suspend", 2)
+
+
+@plays("pause")
+def _pause(m: Model, move: Move) -> Line:
+    m.paused = move.line.get("on", True)
+    return {}
 
 
 @plays("show")

@@ -45,6 +45,8 @@ def setback(m: Model, event: str) -> None:
 
 
 def is_ready(m: Model) -> bool:
+    if m.paused:
+        return False
     if m.turn and m.turn.state in LIVE:
         return m.turn.due == 0
     return m.wakeup is not None
