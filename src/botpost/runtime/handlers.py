@@ -14,17 +14,13 @@ from botpost.aio import handles as awaited
 from botpost.aio.bridge import new_threads
 from botpost.errors import invalid
 from botpost.handles.turn import Turn
-from botpost.runtime.loop import Loop, ignore
+from botpost.runtime.loop import Loop, ignore, log
 
 Handler = Callable[[Turn], object] | Callable[[awaited.Turn], Awaitable[object]]
 Handlers = Handler | Mapping[str, Handler]
 """One handler for every bot, or one for each bot that this process serves."""
 
 Ended = Callable[[BaseException | None], None]
-
-
-class NotAwaited(TypeError):
-    """A plain handler returned a coroutine. Declare it with `async def`."""
 
 
 class Interrupted(Exception):
@@ -132,7 +128,8 @@ def _call(handler: Callable[[Turn], object], turn: Turn) -> None:
     result = handler(turn)
     if inspect.iscoroutine(result):
         result.close()
-        raise NotAwaited(NotAwaited.__doc__)
+        log.error("a plain handler returned a coroutine: declare it with `async def`")
+        raise TypeError("the handler returned a coroutine")
 
 
 async def _await(handler: Callable[[Any], Any], turn: awaited.Turn) -> BaseException | None:

@@ -107,7 +107,12 @@ class Serving:
 
     def __exit__(self, *_error: object) -> None:
         self.stop()
-        self.wait()
+        try:
+            self.wait()
+        except KeyboardInterrupt:  # turns must still be handed back, and sends recorded
+            self.stop(hurry=True)
+            self.wait()
+            raise
 
     def _on_commit(self, commit: Commit) -> None:
         if commit.signals:

@@ -1,5 +1,6 @@
 """Claims turns, runs their handlers, and tells the store how each one ended."""
 
+import logging
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
@@ -29,7 +30,7 @@ _FENCED = (
     "stale-route",
     "reply-exists",
 )
-_FREE_TRIES = 20
+_FREE_TRIES = 8
 """After this many hand-backs the next costs a try, so that no turn can go round for ever."""
 _PAUSE_SECONDS = 1
 
@@ -38,7 +39,7 @@ _PAUSE_SECONDS = 1
 class Running(Leased):
     claim: Claim
     turn: Turn | None = None
-    rested_at: float = 0
+    rests_until: float = 0
     lost: bool = False
     """The store no longer counts it as ours, though its handler has not returned."""
 
@@ -101,16 +102,18 @@ class Turns(Feed[Lane, Running]):
 
     def _raised(self, running: Running, error: BaseException) -> None:
         claim, code = running.claim, error.code if isinstance(error, Refused) else None
+        who = claim.ticket.turn, claim.bot
         free = claim.ticket.claim - claim.tries < _FREE_TRIES
         if code in _FENCED and self.loop.read(_unattended, claim.ticket) == [False]:
-            log.info("turn %d of %r ended at the fence: %s", claim.ticket.turn, claim.bot, code)
+            level = logging.INFO if code in _SOURCE_CHANGED else logging.WARNING
+            log.log(level, "turn %d of %r ended at the fence: %s", *who, code)
             self._end(running, turns.finish)
-        elif free and (code in _SOURCE_CHANGED or isinstance(error, Interrupted)):
+        elif free and code in _SOURCE_CHANGED:
             self._end(running, turns.release)
-        elif free and isinstance(error, Refused) and error.retryable:
-            log.warning("turn %d of %r will run again: %s", claim.ticket.turn, claim.bot, code)
+        elif free and _may_pass(error):
+            log.warning("turn %d of %r will run again after %s", *who, failures.name(error))
             self._resting.append(running)
-            running.rested_at = monotonic() + _PAUSE_SECONDS
+            running.rests_until = monotonic() + _PAUSE_SECONDS
         else:
             if code != "turn-expired":
                 self._tell(running, error)
@@ -137,7 +140,7 @@ class Turns(Feed[Lane, Running]):
 
     def tick(self, now: float) -> None:
         super().tick(now)
-        for running in [r for r in self._resting if r.lost or r.rested_at <= now]:
+        for running in [r for r in self._resting if r.lost or r.rests_until <= now]:
             self._resting.remove(running)
             self._end(running, turns.release)
 
@@ -159,6 +162,10 @@ class Turns(Feed[Lane, Running]):
             if not self._interrupt(running) or running in self._resting:
                 self.held.remove(running)
         self._resting.clear()
+
+
+def _may_pass(error: BaseException) -> bool:
+    return error.retryable if isinstance(error, Refused) else isinstance(error, Interrupted)
 
 
 def _told(outcome: object) -> None:
