@@ -211,15 +211,18 @@ def forget(tx: Tx, events: Iterable[EventRow | Row], store: Path | None) -> list
     call `handles.files.tidy(hub)`, which does. After a crash between the two, the next use of
     files deletes them.
     """
+    paths: list[str | None] = []
     for event in events:
         if event.kind == "output":
-            selections.forget_sent(tx, event.id)
+            paths.append(selections.forget_sent(tx, event.id))
         for file in Content("", files=event.files).descriptors():
             place = tx.one(schema.conversation, id=event.conversation)
             fingerprint = tx.one(schema.account, id=place.account).fingerprint
             identity = files.identity(fingerprint, place.name, event.native_id, file)
-            _fire(tx, _load(tx, identity), "purge")
-    return [folders.locate(tx, store) / path for path in folders.litter(tx)]
+            row = _load(tx, identity)
+            paths.append(row.path)
+            _fire(tx, row, "purge")
+    return [folders.locate(tx, store) / path for path in paths if path]
 
 
 @effect

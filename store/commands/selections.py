@@ -14,6 +14,7 @@ from botpost.statemachines.content import Content
 from botpost.store import schema
 from botpost.store.commands import folders, replies, turns, workspaces
 from botpost.store.commands.turns import Ticket
+from botpost.store.directory import LOCAL
 from botpost.store.statements import Row
 from botpost.store.transaction import Tx
 
@@ -39,9 +40,10 @@ def select(tx: Tx, ticket: Ticket, selection: Selection) -> None:
 
 
 def reply(tx: Tx, ticket: Ticket, selection: str, to: Sequence[int] | None) -> Queued | Refused:
-    turns.act(tx, ticket)
+    place = tx.one(schema.conversation, id=turns.act(tx, ticket).conversation)
+    route = "channel" if place.account == LOCAL else "provider"
     row = tx.get(schema.selection, id=selection, turn=ticket.turn)
-    tx.allow("file.reply", selection="own" if row else "other")
+    tx.allow("file.reply", selection="own" if row else "other", route=route)
     assert row
     payload = replies.Payload(Content(row.name), {"id": row.id, "name": row.name, "size": row.size})
     queued = replies.reply_with(tx, ticket, payload, to, turns.DEFAULT_SLOT)
@@ -51,8 +53,8 @@ def reply(tx: Tx, ticket: Ticket, selection: str, to: Sequence[int] | None) -> Q
 
 
 def upload(tx: Tx, reference: dict[str, Any], store: Path | None) -> Upload:
-    stored = folders.locate(tx, store) / path(reference.get("id", "purged"))
-    return Upload(reference.get("name", ""), reference.get("size", 0), stored)
+    stored = folders.locate(tx, store) / path(reference["id"])
+    return Upload(reference["name"], reference["size"], stored)
 
 
 def _unwanted() -> Any:
@@ -71,9 +73,11 @@ def discard(tx: Tx, selection: str) -> None:
         folders.discard(tx, path(selection))
 
 
-def forget_sent(tx: Tx, send: int) -> None:
-    """The reference stays, without the name, so that the send is never taken for text."""
+def forget_sent(tx: Tx, send: int) -> str | None:
+    """Discard the file that a send carries, and return its path."""
     intent = tx.get(schema.intent, id=send)
-    if intent and intent.file:
-        discard(tx, json.loads(intent.file).get("id", ""))
-        tx.update(schema.intent, {"id": send}, file="{}")
+    if not (intent and intent.file):
+        return None
+    selection = json.loads(intent.file)["id"]
+    discard(tx, selection)
+    return path(selection)

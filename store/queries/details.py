@@ -8,6 +8,11 @@ from botpost.store.transaction import Tx
 
 
 def detail(tx: Tx, message: int) -> Detail:
-    place = tx.one(schema.conversation, id=chains.linked(tx, message).original.conversation)
+    row = chains.event(tx, message)
+    place = tx.one(schema.conversation, id=row.conversation)
     binding = tx.directory.owners.get(place.account)
-    return Detail(binding.name if binding else None, place.name, messages.show(tx, message))
+    if binding and row.native_id:  # which also finds an edit whose original has not come
+        shown = messages.show_native(tx, binding.name, place.name, row.native_id)
+    else:
+        shown = messages.show(tx, message)
+    return Detail(binding.name if binding else None, place.name, shown)

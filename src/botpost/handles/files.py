@@ -24,6 +24,7 @@ from botpost.store.commands import attachments, folders, selections, workspaces
 from botpost.store.commands.attachments import Plan, Request
 from botpost.store.commands.turns import Ticket
 from botpost.store.database import Job
+from botpost.store.engines.base import Scope
 from botpost.store.queries import details
 
 Progress = Callable[[int], object]
@@ -61,6 +62,14 @@ def tidy(hub: Hub) -> None:
         hub.db.write(Job(folders.deleted, (paths,)))
 
 
+def _tidy_in_passing(hub: Hub) -> None:
+    """One file that cannot be deleted must not stop every other."""
+    try:
+        tidy(hub)
+    except Refused as refusal:
+        _log.warning("files are left to delete: %s", refusal)
+
+
 def save(
     hub: Hub,
     request: Request,
@@ -84,7 +93,7 @@ def _claim(hub: Hub, plan: Plan, wait_seconds: float) -> str | None:
     """Wait out another caller's transfer. If that fails, the claim falls to one who waited."""
     deadline, pause = time.monotonic() + wait_seconds, 0.005
     while True:
-        tidy(hub)
+        _tidy_in_passing(hub)
         try:
             return hub.db.write(Job(attachments.request, (plan,), plan.scope))
         except Refused as refusal:
@@ -97,17 +106,17 @@ def _claim(hub: Hub, plan: Plan, wait_seconds: float) -> str | None:
 def _download(
     hub: Hub, plan: Plan, provider: Provider, folder: Path, path: str, progress: Progress | None
 ) -> None:
-    chunks, limit = partial(provider.download, plan.route, plan.file), hub.db.setting.policy
-    transfer, whole = None, False
+    chunks = partial(provider.download, plan.route, plan.file)
+    limit, transfer, whole = hub.db.setting.policy.max_file_bytes, None, False
     try:
         with vault.disk_errors("write to the store's directory for files"):
-            transfer = Transfer(chunks, folder / path, limit.max_file_bytes)
+            transfer = Transfer(chunks, folder / path, limit)
         while not transfer.ended.wait(_CHECK_SECONDS):
             _report(progress, transfer)
             hub.db.write(Job(attachments.progress, (plan, path, transfer.size), plan.scope))
         _report(progress, transfer)
         _raise_failure(transfer)
-        whole = transfer.size <= limit.max_file_bytes
+        whole = transfer.size <= limit
         hub.db.write(Job(attachments.complete, (plan, path, transfer.size), plan.scope))
     except BaseException as error:
         if transfer:
@@ -147,10 +156,10 @@ def _give_up(hub: Hub, plan: Plan, folder: Path, path: str, *, maybe_kept: bool)
             (folder / path).unlink()
 
 
-def select(hub: Hub, ticket: Ticket, path: Path) -> Selection:
+def select(hub: Hub, ticket: Ticket, scope: Scope, path: Path) -> Selection:
     """Copy a result out of the workspace, where nothing can then change it."""
     root, folder = hub.db.read(workspaces.to_read, ticket), _folder(hub)
-    tidy(hub)
+    _tidy_in_passing(hub)
     source, limit = workspace.open_result(root, path), hub.db.setting.policy.max_file_bytes
     if isinstance(source, str):
         hub.db.read(selections.weigh, source)
@@ -161,7 +170,7 @@ def select(hub: Hub, ticket: Ticket, path: Path) -> Selection:
         with vault.snapshot(source, folder, limit) as (copy, size, sha256):
             name = files.safe_name(path.name)
             selection = Selection(files.selection_id(ticket.turn, name, sha256), name, size)
-            hub.db.write(Job(selections.select, (ticket, selection)))
+            hub.db.write(Job(selections.select, (ticket, selection), scope))
             vault.keep(copy, folder / selections.path(selection.id))
     return selection
 

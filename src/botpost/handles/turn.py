@@ -87,7 +87,7 @@ class Turn(Voice):
     @checked
     def import_file(self, path: Text | Path) -> Selection:
         """Select a result in the workspace, as its bytes are now. This sends nothing."""
-        return files.select(self._hub, self._ticket, Path(path))
+        return files.select(self._hub, self._ticket, self._scope, Path(path))
 
     @checked
     def reply_file(
