@@ -1,12 +1,12 @@
 """Where a scenario is played: a real store, a virtual clock and scripted providers."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from botpost.errors import Refused
 from botpost.handles.account import Account
@@ -29,6 +29,14 @@ class Cast:
     provider: ScriptedProvider
     decoder: str | None
     handle: Account
+    former: Account | None = None
+    """The handle from before the account's fingerprint last changed."""
+
+
+class Judging(Protocol):
+    def heard(self, commit: Commit) -> None: ...
+
+    def play(self, line: Mapping[str, Any]) -> Result: ...
 
 
 def missing(what: str) -> Refused:
@@ -55,6 +63,7 @@ class Stage:
         """The rules that the step in hand has fired."""
         self.at_start: list[Callable[[], object]] = []
         """The host's set-up, which it repeats after a restart."""
+        self.judge: Judging | None = None
         self.cleanup = ExitStack()
         self._tokens = count(1)
         self._open()
@@ -70,6 +79,8 @@ class Stage:
 
     def _heard(self, commit: Commit) -> None:
         self.fired += [step.rule for step in commit.steps]
+        if self.judge:
+            self.judge.heard(commit)
 
     def set_up(self, call: Callable[[], object]) -> None:
         call()
@@ -81,7 +92,8 @@ class Stage:
         for call in self.at_start:
             call()
         # A handler that outlives its host: its claim must be judged by the store alone.
-        for handle in (*self.turns.values(), *self.assignments.values()):
+        formers = (cast.former for cast in self.accounts.values() if cast.former)
+        for handle in (*self.turns.values(), *self.assignments.values(), *formers):
             handle._hub, handle._db = self.post._hub, self.post._db
 
     def close(self) -> None:

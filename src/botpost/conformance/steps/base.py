@@ -31,13 +31,32 @@ class Step(Input):
     def play(self, stage: Stage) -> Result | None: ...
 
     def run(self, stage: Stage) -> Result:
-        """The step's result, with the rules that it fired."""
+        """The step's result, with the rules that it fired, and a judge's `violations`."""
+        return stage.judge.play(self.line()) if stage.judge else self.perform(stage)
+
+    def line(self) -> dict[str, Any]:
+        """The step as a scenario writes it."""
+        return {"do": self.name, **_stated(self)}
+
+    def perform(self, stage: Stage) -> Result:
         stage.fired.clear()
         try:
             result = self.play(stage) or {}
         except Refused as refusal:
             result = {"outcome": "refused", "code": refusal.code, "advice": refusal.advice}
         return result | {"rules": list(stage.fired)}
+
+
+def _stated(model: Input) -> dict[str, Any]:
+    fields = type(model).model_fields
+    given = (name for name in fields if name in model.model_fields_set)
+    return {fields[name].alias or name: _written(getattr(model, name)) for name in given}
+
+
+def _written(value: Any) -> Any:
+    if isinstance(value, Input):
+        return value.line() if isinstance(value, Step) else _stated(value)
+    return [_written(each) for each in value] if isinstance(value, tuple) else value
 
 
 def parse(fields: object) -> Step:

@@ -25,9 +25,15 @@ class Delivery(OnAccount):
     id: Native
     at: Seconds | None = None
     history: bool = False
+    former: bool = False
+    """Deliver through the handle from before the account's fingerprint changed."""
 
     def deliver(self, stage: Stage, event: events.Event) -> Result:
-        return ingested(stage.account(self.account).handle.ingest(event, history=self.history))
+        cast = stage.account(self.account)
+        handle = cast.former if self.former else cast.handle
+        if handle is None:
+            raise missing("former fingerprint")
+        return ingested(handle.ingest(event, history=self.history))
 
     def identity(self, stage: Stage) -> dict[str, Any]:
         return {"conversation": self.conversation, "id": self.id, "at": stage.time(self.at)}

@@ -66,7 +66,10 @@ class Account(ByBot):
             context=self.context,
             channel=self.channel,
         )
-        stage.accounts[self.account] = Cast(provider, self.provider, handle)
+        before = stage.accounts.get(self.account)
+        changed = before and before.handle.self_id != handle.self_id
+        former = before and (before.handle if changed else before.former)
+        stage.accounts[self.account] = Cast(provider, self.provider, handle, former)
 
 
 class Channel(Step):

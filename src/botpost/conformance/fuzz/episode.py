@@ -1,0 +1,128 @@
+"""One scenario on a fresh store before the judge, and the shrinking of one that fails."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from botpost.conformance.fuzz.player import Line
+from botpost.conformance.judge import Judge
+from botpost.conformance.stage import Stage
+from botpost.errors import InvalidInput
+from botpost.post import open as open_store
+from botpost.statemachines.compiler import Spec
+
+Stores = Callable[[], AbstractContextManager[str | Path]]
+"""Gives the path or URL of an empty store, and disposes of it afterwards."""
+
+
+@cache
+def _template() -> bytes:
+    with TemporaryDirectory() as folder:
+        open_store(path := Path(folder) / "template.db").close()
+        return path.read_bytes()
+
+
+@contextmanager
+def sqlite_store() -> Iterator[Path]:
+    """A real file. It is a copy, because migrating one costs as much as a hundred steps."""
+    with TemporaryDirectory() as folder:
+        (path := Path(folder) / "fuzz.db").write_bytes(_template())
+        yield path
+
+
+class Failure(AssertionError):
+    """The store disagreed with the oracle, or broke an invariant, at the last of these steps."""
+
+    def __init__(self, lines: list[Line], violations: list[str], expected: dict[str, Any]) -> None:
+        self.lines, self.violations, self.expected = lines, violations, expected
+
+    @property
+    def kind(self) -> str:
+        """What must stay the same while it is shrunk."""
+        name, detail = self.violations[0].split(": ", 1)
+        return f"{name} {detail.split()[0]}" if name in ("oracle", "no_crash") else name
+
+    def scenario(self) -> str:
+        """A file that `botpost replay` fails on, for as long as the fault is there."""
+        expect = {
+            k: v for k, v in self.expected.items() if v is not None and not isinstance(v, set)
+        }
+        last = {"expect": expect | {"violations": []}, "note": self.violations[0]}
+        lines = [{"do": "judge"}, *self.lines[:-1], self.lines[-1] | last]
+        return "".join(f"{json.dumps(line)}\n" for line in lines)
+
+    def __str__(self) -> str:
+        return "\n".join([*self.violations, "", self.scenario()])
+
+
+class Episode:
+    def __init__(self, stores: Stores = sqlite_store, spec: Spec | None = None) -> None:
+        with ExitStack() as stack:
+            # What a power cut would lose is not under test here, so commits need not wait for it.
+            stage = Stage(stack.enter_context(stores()), spec=spec, synchronous="NORMAL")
+            self.judge = Judge(stack.enter_context(closing(stage)))
+            self.close = stack.pop_all().close
+        self.lines: list[Line] = []
+        self.fired: dict[str, int] = {}
+        """Each rule, and how many steps it took to fire it."""
+
+    def play(self, lines: Iterable[Line]) -> None:
+        """Raises `Failure`."""
+        for line in lines:
+            self.lines.append(line)
+            result = self.judge.play(line)
+            for rule in result["rules"]:
+                self.fired.setdefault(rule, len(self.lines))
+            if result["violations"]:
+                raise Failure(self.lines, result["violations"], self.judge.expected)
+
+
+def replay(
+    lines: Iterable[Line], stores: Stores = sqlite_store, spec: Spec | None = None
+) -> Failure | None:
+    with closing(Episode(stores, spec)) as episode:
+        try:
+            episode.play(lines)
+        except Failure as failure:
+            return failure
+    return None
+
+
+def _simpler(lines: Sequence[Line], at: int) -> Iterator[list[Line]]:
+    line = lines[at]
+    for name, value in line.items():
+        smaller: list[Line] = [{k: v for k, v in line.items() if k != name}] * (name != "do")
+        if isinstance(value, dict):
+            smaller += [line | {name: {k: value[k] for k in value if k != key}} for key in value]
+        yield from ([*lines[:at], each, *lines[at + 1 :]] for each in smaller)
+
+
+def shrink(failure: Failure, stores: Stores = sqlite_store, spec: Spec | None = None) -> Failure:
+    """Delta debugging: drop runs of steps, then single fields, while it fails in the same way."""
+
+    def fails(lines: list[Line]) -> bool:
+        nonlocal failure
+        try:
+            again = replay(lines, stores, spec)
+        except (InvalidInput, KeyError, TypeError):  # a field that the step needs was dropped
+            return False
+        if again and again.kind == failure.kind:
+            failure = again
+        return failure is again
+
+    def drop_runs(size: int) -> None:
+        for start in range(len(failure.lines) - 1 - size, -size, -size):
+            fails(failure.lines[: max(start, 0)] + failure.lines[start + size :])
+
+    size = len(failure.lines)
+    while size > 1:
+        drop_runs(size := size // 2)
+    at = 0
+    while at < len(failure.lines):
+        at += not any(map(fails, _simpler(failure.lines, at)))
+    drop_runs(1)
+    return failure

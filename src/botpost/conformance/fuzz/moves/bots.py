@@ -1,0 +1,149 @@
+"""What bots do, in turns and outside them."""
+
+from botpost.conformance.fuzz.moves import providers
+from botpost.conformance.fuzz.player import Line, Lines, Player, move
+from botpost.conformance.oracle.world import Turn
+
+
+def _running(p: Player) -> list[Turn]:
+    w = p.world
+    return [turn for turn in w.latest.values() if turn.state == "running" and w.now < turn.due]
+
+
+@move("bot", 1)
+def claim(p: Player) -> Lines:
+    w = p.world
+    ready = [lane.bot.name for lane in w.alarms] + [t.lane.bot.name for t in w.turns if t.live]
+    yield {"do": "turn", "bot": p.any(*ready or p.bots)}
+
+
+def in_turn(p: Player, step: str, /, **fields: object) -> Lines:
+    """Mostly in a turn that is running, which is started first if need be."""
+    if not _running(p) and p.chance(0.9):
+        if not p.world.alarms:
+            yield from providers.message(p)
+        yield from claim(p)
+    if step:
+        yield {"do": step, "bot": _bot(p), **fields}
+
+
+def _bot(p: Player) -> str:
+    return p.any(*[turn.lane.bot.name for turn in _running(p)] or p.bots)
+
+
+@move("bot", 1)
+def reply(p: Player) -> Lines:
+    yield from in_turn(p, "")
+    line: Line = {"do": "reply", "bot": _bot(p), "text": p.text()}
+    if turn := p.world.latest.get(line["bot"]):
+        yield from providers.stay_unchanged(p, [*turn.sources])
+        if turn.lane.place.account:
+            yield from providers.lease(p, turn.lane.place.account)
+        habits: Line = {"to": p.any(*filter(None, turn.names), "absent"), "slot": "note"}
+        habits |= {"mentions": [p.any(*p.bots)], "text": "several words, and " * 2 + "more"}
+        line |= {name: value for name, value in habits.items() if p.often(f"reply {name}")}
+    yield line
+    if p.chance(0.6):
+        yield {"do": "finish", "bot": line["bot"]}
+
+
+@move("bot", 0.7)
+def finish(p: Player) -> Lines:
+    yield {"do": "finish", "bot": _bot(p)}
+
+
+@move("bot")
+def fail(p: Player) -> Lines:
+    yield from in_turn(p, "finish", failed=True)
+    if p.chance(0.6):
+        yield {"do": "wait", "seconds": p.any(4, 5, 5)}
+        yield from claim(p)
+
+
+@move("bot")
+def observe(p: Player) -> Lines:
+    yield {"do": "observe", "bot": _bot(p)}
+
+
+@move("bot", 0.25)
+def interrupt(p: Player) -> Lines:
+    yield from in_turn(p, p.any("renew", "release", "stop"))
+
+
+def _words(p: Player) -> Line:
+    channel = p.any(*p.channels) if p.channels and p.chance(0.95) else "nowhere"
+    return {"channel": channel, "text": p.text(), "mentions": p.some(p.bots, 0.7)}
+
+
+@move("bot", 0.4)
+def send(p: Player) -> Lines:
+    for _ in range(p.any(1, 1, 2) * bool(p.channels)):
+        yield from in_turn(p, "send", **_words(p))
+
+
+@move("bot", 0.2)
+def use_session(p: Player) -> Lines:
+    who = {"bot": p.any(*p.bots), "by": p.any("orchestrator", "turn", "assignment")}
+    read = {"do": "read", "channel": _words(p)["channel"]}
+    yield p.any({"do": "speak", **_words(p)}, read, {"do": "inbox"}) | who
+
+
+@move("bot", 0.2)
+def assign(p: Player) -> Lines:
+    if p.world.assignments and p.chance(0.6):
+        by = "assignment" if p.chance(0.9) else "orchestrator"
+        yield {"do": "report", "bot": p.any(*p.world.assignments), "by": by, "text": p.text()}
+    else:
+        yield from in_turn(p, "assign", reads=p.some(p.channels))
+
+
+@move("bot")
+def post(p: Player) -> Lines:
+    account = p.account()
+    if ("post", "*") not in account.grants and p.chance(0.9):
+        yield {"do": "grant", "account": account.name, "service": True}
+    yield from providers.lease(p, account)
+    line: Line = {"do": "post", "account": account.name, "conversation": p.any(*p.conversations)}
+    line |= {"bot": account.bot.name if p.chance(0.95) else p.any(*p.bots), "text": p.text()}
+    yield line | p.any({}, {"key": p.any("k1", "k2")}, {"by": "turn"})
+
+
+def _acquisition(p: Player, about: Line, file: str) -> Line:
+    line = {"account": about["account"], "conversation": about["conversation"]}
+    line |= {"of": about["id"], "file": file}
+    again, revoke = {"do": "download", **line}, {"do": "revoke", "account": about["account"]}
+    meanwhile = [
+        [again], [{"do": "wait", "seconds": 61}, again], [{"do": "retract", **about}],
+        [{"do": "purge", **about}], [revoke, revoke | {"do": "restore"}],
+        [{"do": "wait", "seconds": 59}, again],
+    ]  # fmt: skip
+    mishaps: list[Line] = [{"provider": p.any("fails", "crash")}, {"during": p.any(*meanwhile)}]
+    return line | (p.any(*mishaps) if p.chance(0.35) else {})
+
+
+@move("bot", 0.2)
+def fetch_file(p: Player) -> Lines:
+    carriers = [line for line in p.delivered if line.get("files") and line["do"] == "message"]
+    if not carriers or p.chance(0.25):
+        files = [{"id": "f1", "name": "dir/a.txt", "size": p.any(5, 5, 20)}]
+        carriers = [providers.original(p, p.account()) | {"files": files}]
+        yield from providers.deliver(p, carriers[0])
+    carrier = p.recent(carriers)
+    about = {name: carrier[name] for name in ("account", "conversation", "id")}
+    line = _acquisition(p, about, carrier["files"][0]["id"] if p.chance(0.9) else "f2")
+    if p.chance(0.5):
+        yield from in_turn(p, "save", **line)
+    else:
+        yield {"do": "download", **line} | ({"impostor": True} if p.chance(0.1) else {})
+    if p.chance(0.15):
+        yield {"do": "stored"} | p.any({"delete": True}, {"resize": 3})
+    if p.chance(0.15):
+        yield from providers.deliver(p, providers.edit_of(p, about) | {"files": []})
+
+
+@move("bot", 0.2)
+def reply_with_file(p: Player) -> Lines:
+    path, sizes = p.any("r1", "r1", "r1", "r2", "../r1"), ({"size": n} for n in (0, 4, 4, 4, 20))
+    yield from in_turn(p, "import", path=path, **p.any({}, *sizes))
+    chosen: Line = {"file": "f1"} if p.chance(0.15) else {"selection": p.any(path, path, "r2")}
+    yield {"do": "reply", "bot": _bot(p), **chosen}

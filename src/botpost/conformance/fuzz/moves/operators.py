@@ -1,0 +1,155 @@
+"""What operators and the host's set-up do."""
+
+from botpost.conformance.fuzz.moves import providers
+from botpost.conformance.fuzz.player import Line, Lines, Player, move
+from botpost.conformance.oracle.world import Message
+
+_WAKES = "now", "digest", "never"
+
+
+def _named(p: Player, message: Message) -> Line | None:
+    if message in p.world.said:
+        return {"nth": p.world.said.index(message) + 1}
+    return providers.where(message) if message.place.account else None
+
+
+@move("operator", 0.55)
+def resolve_send(p: Player) -> Lines:
+    sends = list(enumerate(p.world.sends, 1))
+    stuck = [(n, s) for n, s in sends if s.state not in ("accepted", "abandoned", "source-revised")]
+    if sends:
+        nth, _ = p.recent(stuck if stuck and p.chance(0.9) else sends)
+        yield {
+            "do": "resolve",
+            "intent": nth,
+            "as": p.any("confirm", "resend", "resend", "abandon"),
+        }
+
+
+@move("operator", 0.4)
+def choose_head(p: Player) -> Lines:
+    known = [
+        m for place in p.world.places.values() if place.account for m in place.messages.values()
+    ]
+    split = [message for message in known if message.chain.state == "conflict"]
+    if split or (known and p.chance(0.2)):
+        message = p.recent(split or known)
+        texts = [head.content.text for head in message.chain.heads()] * 3
+        if message.kind != "report":
+            yield {"do": "resolve", **providers.where(message), "text": p.any("other", *texts)}
+
+
+@move("operator", 0.4)
+def decide_attention(p: Player) -> Lines:
+    items = p.world.attention
+    aside = [item for item in items if item.state in ("parked", "filed", "limited")]
+    item = p.recent(aside if aside and p.chance(0.85) else items) if items else None
+    if item and (named := _named(p, item.message)):
+        decision = p.any("requeue", "requeue", "dismiss", "new_root")
+        bot = {"bot": item.lane.bot.name} if decision != "new_root" and p.chance(0.5) else {}
+        yield {"do": decision, **named, **bot}
+
+
+@move("operator", 0.15)
+def look(p: Player) -> Lines:
+    about = {k: v for k, v in providers.target(p).items() if k != "sender"}
+    yield p.any({"do": "outbox"}, {"do": "show", **about}, {"do": "refresh", **about})
+
+
+def _for_a_while(p: Player, off: Line, on: Line) -> Lines:
+    """An episode in which everything stays off would test little."""
+    yield off
+    for _ in range(p.any(0, 1, 2, 3)):
+        yield from p.play(p.any("provider", "bot", "outbox"))
+    if p.chance(0.9):
+        yield on
+
+
+@move("operator", 0.3)
+def revoke(p: Player) -> Lines:
+    line = {
+        "do": "revoke",
+        "account": p.account().name,
+        "conversation": p.any("*", *p.conversations),
+    }
+    yield from _for_a_while(p, line, line | {"do": "restore"})
+
+
+@move("operator", 0.12)
+def change_grants(p: Player) -> Lines:
+    account = p.account().name
+    for step in p.random.choices(("grant", "revoke", "restore"), k=3):
+        line: Line = {"do": step, "account": account, "conversation": p.any("*", *p.conversations)}
+        yield line | ({"service": p.chance(0.5)} if step == "grant" else {})
+    yield from p.some([{"do": "restore", "account": account}], 0.7)
+
+
+@move("operator", 0.25)
+def switch_off(p: Player) -> Lines:
+    account = p.account().name
+    pause = p.any({}, {"account": account, "conversation": p.any(*p.conversations)})
+    lines: list[Line] = [{"do": "switch", "what": "bot", "bot": p.any(*p.bots)}] * 2
+    lines += [{"do": "switch", "what": "account", "account": account}, {"do": "pause", **pause}]
+    for channel in p.channels:
+        lines += [{"do": "member", "channel": channel, "actor": p.any(*p.bots)}]
+        lines += p.some([{"do": "pause", "channel": channel}])
+    line = p.any(*lines)
+    flag = "present" if line["do"] == "member" else "on"
+    off = line["do"] == "pause"
+    yield from _for_a_while(p, line | {flag: off}, line | {flag: not off})
+
+
+@move("operator", 0.2)
+def reconnect(p: Player) -> Lines:
+    """The account comes back with another fingerprint, or with fewer capabilities, for a while."""
+    line = p.declared[p.account().name]
+    if p.chance(0.5):
+        yield from _for_a_while(p, line | {"self": line["self"] + "x"}, line)
+        yield {"do": "restore", "account": line["account"]}
+    else:
+        lost = dict.fromkeys(("reply", "post"), "permission-missing")
+        yield from _for_a_while(p, line | {"capabilities": line["capabilities"] | lost}, line)
+
+
+@move("operator", 0.1)
+def consume(p: Player) -> Lines:
+    yield {"do": "consume", "account": p.account().name, "rival": p.chance(0.2)}
+
+
+@move("operator", 0.35)
+def tune_attention(p: Player) -> Lines:
+    reasons = p.some(("direct", "mention", "reply", "report", "subscription"))
+    policy: Line = {reason: p.any(*_WAKES) for reason in reasons}
+    policy |= dict(p.some((("digest_events", 2), ("digest_seconds", 5), ("quiet_seconds", 2)), 0.3))
+    conditions = [("account", p.account().name), ("conversation", p.any(*p.conversations))]
+    conditions += [("channel", "room"), ("sender", "u1"), ("contains", p.any("O", "ss", "%"))]
+    trigger = {"name": p.any("t", "u"), "wake": p.any(*_WAKES), **dict(p.some(conditions, 0.2))}
+    lines: list[Line] = [
+        {"do": "wake_policy", "policy": policy},
+        {"do": "trigger", "trigger": trigger},
+    ]
+    to = p.any("all", "all", "mentions", "none")
+    lines += [{"do": "subscribe", "channel": channel, "to": to} for channel in p.channels]
+    yield p.any(*lines) | {"bot": p.any(*p.bots)}
+
+
+@move("operator", 0.15)
+def change_workspace(p: Player) -> Lines:
+    action = p.any("grant", "grant", "revoke", "restore", "restore", "withhold")
+    yield {"do": "workspace", "bot": p.any(*p.bots), "as": action, "write": p.chance(0.6)}
+
+
+@move("operator", 0.15)
+def purge(p: Player) -> Lines:
+    w = p.world
+    about = {k: v for k, v in providers.target(p).items() if k != "sender"}
+    targets: list[Line] = [about] * 3
+    targets += [{"intent": p.recent(range(len(w.sends))) + 1}] if w.sends else []
+    targets += [{"nth": len(w.said)}] if w.said else []
+    yield {"do": "purge", **p.any(*targets)} | ({"dry_run": True} if p.chance(0.1) else {})
+
+
+@move("operator", 0.1)
+def restore_backup(p: Player) -> Lines:
+    yield from _for_a_while(p, {"do": "restore_backup"}, {"do": "pause", "on": False})
+    yield from ({"do": "restore", "account": account.name} for account in p.world.declared)

@@ -1,0 +1,135 @@
+"""The outbox at work, with a provider that fails in every way, and the passing of time."""
+
+from botpost.conformance.fuzz.moves import bots, providers
+from botpost.conformance.fuzz.player import ANSWERS, Line, Lines, Player, move
+from botpost.conformance.oracle import outbox
+
+
+def _answer(p: Player) -> Line:
+    line: Line = {"provider": p.random.choices(ANSWERS, p.answers)[0]}
+    if line["provider"] == "accepted" and p.chance(0.7):
+        line["id"] = providers.output_id(p)
+    if line["provider"] == "not-sent" and p.often("retry-after"):
+        line["retry_after"] = p.any(0.5, 30, 90)
+    return line
+
+
+def _make_due(p: Player) -> Lines:
+    w = p.world
+    if not any(send.state in outbox.UNFINISHED for send in w.sends[-3:]) and p.chance(0.8):
+        yield from bots.reply(p)
+    later = [send.due - w.now for send in w.sends if send.due and send.due > w.now]
+    if later and p.chance(0.7):
+        yield {"do": "wait", "seconds": min(later) - p.any(0, 0, 0, 0.25)}
+    for account in w.declared:
+        yield from providers.lease(p, account)
+
+
+@move("outbox", 1)
+def dispatch(p: Player) -> Lines:
+    yield from _make_due(p)
+    yield {"do": "dispatch", **_answer(p)}
+
+
+@move("outbox", 0.25)
+def dispatch_slowly(p: Player) -> Lines:
+    """Something happens between an upload and the send."""
+    yield from _make_due(p)
+    about, revoke = providers.target(p), {"do": "revoke", "account": p.account().name}
+    edit, wait = providers.edit_of(p, about), {"do": "wait", "seconds": p.any(16, 59, 61)}
+    meanwhile = p.any([], [edit], [{"do": "retract", **about}], [revoke], [wait], [wait])
+    yield {"do": "dispatch", "preparing": meanwhile, **_answer(p)}
+
+
+@move("outbox", 0.45)
+def begin_or_record(p: Player) -> Lines:
+    unrecorded = [n for n, attempt in enumerate(p.world.begun, 1) if not attempt.recorded]
+    if unrecorded and p.chance(0.5):
+        yield from _record(p, p.any(*unrecorded, *unrecorded, len(p.world.begun)))
+    else:
+        yield from _make_due(p)
+        yield {"do": "begin", "account": p.account().name}
+
+
+def _record(p: Player, attempt: int) -> Lines:
+    if (answer := _answer(p))["provider"] != "crash":
+        yield {"do": "record", "attempt": attempt, **answer}
+
+
+@move("outbox", 0.2)
+def overtake(p: Player) -> Lines:
+    """An attempt's owner falls silent, and its answer comes late, perhaps after another attempt."""
+    yield from _make_due(p)
+    w, begin = p.world, {"do": "begin", "account": p.account().name}
+    yield begin
+    if silent := len(w.begun):
+        yield {"do": "wait", "seconds": w.policy.attempt_seconds}
+        nth = w.sends.index(w.begun[-1].part.send) + 1
+        yield {
+            "do": "resolve",
+            "intent": nth,
+            "as": p.any("resend", "resend", "confirm", "abandon"),
+        }
+        yield from p.some([begin], 0.7)
+        yield from _record(p, silent)
+
+
+@move("time", 0.7)
+def wait(p: Player) -> Lines:
+    seconds = p.any(1, 1, 2, 5, 5, 14, 15, 29, 30, 59, 60, 60, 100, 599, 601)
+    yield {"do": "wait", "seconds": seconds} | ({"sweep": False} if p.chance(0.25) else {})
+
+
+@move("time", 0.25)
+def wait_days(p: Player) -> Lines:
+    yield {"do": "wait", "seconds": 86_400 * p.any(1, 1, 1, 7) + p.any(-1, 0, 1)}
+
+
+@move("time", 0.25)
+def restart(p: Player) -> Lines:
+    if p.chance(0.3):  # it costs as much as ten other steps
+        yield {"do": "restart"}
+
+
+@move("time")
+def recover(p: Player) -> Lines:
+    yield from p.some([{"do": "wait", "seconds": p.any(4, 5)}])
+    yield {"do": "recover"}
+
+
+def drain(p: Player) -> Lines:
+    """Let a healthy host work until nothing is left. No operator helps, beyond ending a pause."""
+    w = p.world
+    yield from [{"do": "pause", "on": False}] * w.paused
+    for place in [place for place in w.places.values() if place.paused]:
+        name = {"account": place.owner.name, "conversation": place.name} if place.owner else {}
+        yield {"do": "pause", "on": False, **(name or {"channel": place.name})}
+    for _ in range(len(w.attention) + len(w.sends) + 10):
+        lanes = [lane for lane in (*w.alarms, *(t.lane for t in w.turns if t.live))]
+        lanes = [lane for lane in lanes if not lane.place.paused]
+        unsent = [s for s in w.sends if s.state in ("pending", "in-flight") or s.due is not None]
+        if not lanes and all(send.state == "unknown" for send in unsent):
+            break
+        for bot in dict.fromkeys(lane.bot.name for lane in lanes):
+            yield from _serve(p, bot)
+        before = sum(send.attempts for send in w.sends)
+        yield from [{"do": "dispatch"}] * len(unsent)
+        if before == sum(send.attempts for send in w.sends):
+            timers = [s.expires for s in unsent] + [w.alarms[k].due for k in lanes if k in w.alarms]
+            timers += [turn.due for turn in w.turns if turn.live]
+            soonest = min((timer for timer in timers if timer > w.now), default=w.now + 60)
+            yield {"do": "wait", "seconds": soonest - w.now}
+    if not any(place.paused for place in w.places.values()):
+        yield {"do": "drained"}
+
+
+def _serve(p: Player, bot: str) -> Lines:
+    w = p.world
+    for _ in range(len(w.attention) + 1):
+        tries = sum(turn.tries for turn in w.turns)
+        yield {"do": "turn", "bot": bot}
+        if tries == sum(turn.tries for turn in w.turns):
+            return
+        if w.latest[bot].lane.place.owner and p.chance(0.5):
+            yield {"do": "reply", "bot": bot, "text": "done"}
+        yield {"do": "finish", "bot": bot}

@@ -1,0 +1,181 @@
+"""The invariants that take a run to judge. Each looks at the step just played, and yields faults."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from botpost.conformance.snapshot import Snapshot, View
+from botpost.policy import Policy
+from botpost.store.statements import Row
+
+_CONTENT = "text", "mentions", "files"
+_ADDRESSED = {"human-dm", "bot-dm", "mention", "reply", "report"}
+_SHOWN_TO_OPERATOR = "failed", "expired", "grant-revoked", "unknown", "abandoned"
+
+
+@dataclass(slots=True)
+class Request:
+    """One entry of the provider's log."""
+
+    key: str
+    at: float
+    is_file: bool
+    may_have_arrived: bool = True
+    overruled: bool = False
+    """A Human has since said to send it again."""
+
+
+@dataclass(slots=True)
+class Run:
+    before: Snapshot
+    after: Snapshot
+    policy: Policy
+    line: Mapping[str, Any] = field(default_factory=dict)
+    earlier: list[Request] = field(default_factory=list)
+    requests: list[Request] = field(default_factory=list)
+    """Those of this step."""
+    found: View = field(default_factory=dict)
+    expected: View = field(default_factory=dict)
+    """The store's view after the step, and the oracle's."""
+
+    def part(self, request: Request) -> tuple[Row, Row]:
+        """The part that a request carried, and its send."""
+        part = next(part for part in self.after.parts if part.key == request.key)
+        return part, self.after.sends[part.intent]
+
+    def binding(self, send: Row) -> Row | None:
+        account = self.after.places[send.conversation].account
+        ours = (
+            b for b in self.after.bindings.values() if (b.account, b.bot) == (account, send.bot)
+        )
+        return next(ours, None)
+
+
+def differences(expected: Mapping[str, Any], found: Mapping[str, Any]) -> Iterator[str]:
+    if expected != found:
+        for key in sorted(expected.keys() | found.keys()):
+            if expected.get(key) != found.get(key):
+                yield f"{key!r} should be {expected.get(key)!r}, and is {found.get(key)!r}"
+
+
+def _content(event: Row) -> list[str | None]:
+    return [getattr(event, column) or None for column in _CONTENT]
+
+
+def originals_never_change(run: Run) -> Iterator[str]:
+    for id, was in run.before.events.items():
+        now = run.after.events.get(id)
+        if now != was:
+            erased = dict.fromkeys(_CONTENT) | {"digest": now and now.digest}
+            if now != was._replace(**erased) or "purge" not in json.dumps(run.line):
+                yield f"event {id} has changed"
+
+
+def order_is_irrelevant(run: Run) -> Iterator[str]:
+    """The oracle works a chain out from the set of deliveries, so it cannot see their order."""
+    return differences(run.expected["message"], run.found["message"])
+
+
+def no_outdated_send(run: Run) -> Iterator[str]:
+    for part, send in map(run.part, run.requests):
+        for tie in (tie for tie in run.after.ties if tie.intent == send.id):
+            heads = run.after.heads(run.after.chain_of[tie.message])
+            seen = _content(run.after.events[tie.observed])
+            if not heads or (part.number == 1 and any(_content(head) != seen for head in heads)):
+                yield f"send {send.id} left, though message {tie.message} had changed"
+
+
+def no_unauthorized_send(run: Run) -> Iterator[str]:
+    for _, send in map(run.part, run.requests):
+        binding, kind = run.binding(send), "receive" if send.source else "post"
+        grants = {
+            grant.conversation: grant.state
+            for grant in run.after.grants
+            if binding
+            and (grant.binding, grant.kind) == (binding.id, kind)
+            and grant.state != "none"
+        }
+        grant = grants.get(run.after.places[send.conversation].name, grants.get("*"))
+        if not (binding and binding.enabled and run.after.actors[send.bot].active):
+            yield f"send {send.id} left, though its bot or its Binding was off"
+        elif grant != "active":
+            yield f"send {send.id} left, though its Grant was {grant}"
+
+
+def no_blind_repeat(run: Run) -> Iterator[str]:
+    for request in run.requests:
+        _, send = run.part(request)
+        binding = run.binding(send)
+        window = json.loads(binding.capabilities)["idempotency_seconds"] if binding else 0
+        for first in run.earlier:
+            doubtful = first.key == request.key and first.may_have_arrived and not first.overruled
+            if doubtful and (request.is_file or request.at >= first.at + window):
+                yield f"send {send.id} was repeated, though it may have arrived"
+
+
+def _changed_attention(run: Run) -> Iterator[tuple[Row, str | None]]:
+    for key, row in run.after.attention.items():
+        was = run.before.attention.get(key)
+        if was is None or was.state != row.state:
+            yield row, was and was.state
+
+
+def hop_limit_holds(run: Run) -> Iterator[str]:
+    unadmitted = None, "ignored", "context", "settled", "discarded", "limited"
+    for row, was in _changed_attention(run):
+        if was in unadmitted and row.state not in (*unadmitted, "withdrawn"):
+            hop = run.after.chain_of[row.message].hop or 0
+            if hop > run.policy.hop_limit:
+                yield f"message {row.message} was admitted at hop {hop}"
+
+
+def _replies(store: Snapshot, row: Row) -> list[Row]:
+    sends = (
+        store.sends[t.intent] for t in store.ties if (t.message, t.bot) == (row.message, row.bot)
+    )
+    return [send for send in sends if send.slot == "default"]
+
+
+def every_message_ends(run: Run) -> Iterator[str]:
+    """`left` and `twice` are judged at every step, and the rest at a `drained` step."""
+    for row, _ in _changed_attention(run):
+        knowingly = run.line["do"] in ("finish", "dismiss")
+        if row.state == "left" and not knowingly:
+            if not any(send.state in _SHOWN_TO_OPERATOR for send in _replies(run.after, row)):
+                yield f"message {row.message} was left, and nobody was told"
+    if run.requests:
+        yield from _answered_twice(run)
+    if run.line["do"] == "drained":
+        for row in run.after.attention.values():
+            if _ADDRESSED & set(json.loads(row.reasons or "[]")) and not _has_ended(run.after, row):
+                yield f"message {row.message} is still {row.state} for bot {row.bot}"
+
+
+def _answered_twice(run: Run) -> Iterator[str]:
+    left = {run.part(r)[1].id for r in (*run.earlier, *run.requests) if r.may_have_arrived}
+    for row in run.after.attention.values():
+        if len(sends := [send.id for send in _replies(run.after, row) if send.id in left]) > 1:
+            yield f"message {row.message} was answered by sends {sends}"
+
+
+def _has_ended(store: Snapshot, row: Row) -> bool:
+    if row.state in ("answered", "amended"):
+        return any(
+            send.state in ("accepted", *_SHOWN_TO_OPERATOR) or (send.part > 1 and not send.deadline)
+            for send in _replies(store, row)
+        )
+    if row.state in ("context", "settled", "discarded"):  # the sender was told: ruling 28
+        return bool(store.events[row.message].from_bot)
+    return row.state not in ("waiting", "claimed")
+
+
+CHECKS = (
+    originals_never_change,
+    order_is_irrelevant,
+    no_outdated_send,
+    no_unauthorized_send,
+    no_blind_repeat,
+    hop_limit_holds,
+    every_message_ends,
+)

@@ -1,0 +1,103 @@
+"""Plays each step on the store and on the oracle, and holds the store to every invariant."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from botpost.conformance.invariants import Violation, check_store, traced
+from botpost.conformance.invariants.traced import Request, Run
+from botpost.conformance.oracle import Oracle, Unmodelled
+from botpost.conformance.snapshot import Snapshot
+from botpost.conformance.stage import Result, Stage
+from botpost.conformance.steps.base import parse
+from botpost.errors import invalid
+from botpost.provider import Outgoing
+from botpost.store.database import Commit
+
+_MAX_COMMITS_A_STEP = 1_000
+_UNSENT = "not-sent", "rejected"
+
+
+class Runaway(BaseException):
+    """A step that never ends. It is no `Exception`, so that it gets out of a listener."""
+
+
+class Judge:
+    """It must see a store's every step. After a violation, its later verdicts mean little."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage, self.oracle = stage, Oracle()
+        self.expected: Result = {}
+        """The oracle's result for the latest step."""
+        empty = stage.post._db.read(Snapshot)
+        self._run = Run(empty, empty, stage.post._db.setting.policy, found=empty.view())
+        self._commits = 0
+        self._begun: list[Request] = []
+        self._recorded: set[int] = set()
+        stage.judge = self
+
+    def heard(self, commit: Commit) -> None:
+        self._commits += bool(commit.seconds)
+        if self._commits > _MAX_COMMITS_A_STEP:
+            raise Runaway
+
+    def play(self, line: Mapping[str, Any]) -> Result:
+        step, self._commits = parse(line), 0
+        try:
+            self.expected = self.oracle.play(line)
+        except Unmodelled as gap:
+            raise invalid("do", f"the oracle does not cover {gap}") from None
+        logs = [
+            (cast.provider.sent, len(cast.provider.sent)) for cast in self.stage.accounts.values()
+        ]
+        try:
+            result = step.perform(self.stage)
+            self._log(line, result, [sent for log, seen in logs for sent in log[seen:]])
+            violations = [*self._judge_store(line), *self._judge_result(result)]
+        except (Exception, Runaway) as error:
+            result = {"rules": list(self.stage.fired)}
+            violations = [Violation("no_crash", f"{type(error).__name__}: {error}")]
+        return result | {"violations": [str(violation) for violation in violations]}
+
+    def _judge_result(self, result: Result) -> Iterator[Violation]:
+        for key, value in self.expected.items():
+            got = result.get(key)
+            if got not in value if isinstance(value, set) else got != value:
+                code = f" ({result['code']})" if "code" in result and key == "outcome" else ""
+                yield Violation(
+                    "oracle", f"result {key!r} should be {value!r}, and is {got!r}{code}"
+                )
+
+    def _judge_store(self, line: Mapping[str, Any]) -> Iterator[Violation]:
+        run, post = self._run, self.stage.post
+        run.line, run.before, run.expected = line, run.after, self.oracle.view()
+        if self._commits:
+            run.after, run.policy = post._db.read(Snapshot), post._db.setting.policy
+        if vars(run.after) != vars(run.before):
+            run.found = run.after.view()
+            yield from check_store(post)
+        for check in traced.CHECKS:
+            yield from (Violation(check.__name__, fault) for fault in check(run))
+        for kind, expected in run.expected.items():
+            if kind != "message":
+                faults = traced.differences(expected, run.found[kind])
+                yield from (Violation("oracle", f"{kind} {fault}") for fault in faults)
+
+    def _log(self, line: Mapping[str, Any], result: Result, sent: list[Outgoing]) -> None:
+        """Keep the provider's side of the story: what reached it, and what it said."""
+        run, stage, unsent = self._run, self.stage, line.get("provider") in _UNSENT
+        run.earlier += run.requests
+        run.requests = [Request(o.key, stage.clock(), bool(o.file), not unsent) for o in sent]
+        for attempt in stage.attempts[len(self._begun) :]:
+            self._begun.append(
+                Request(attempt.outgoing.key, stage.clock(), bool(attempt.outgoing.file))
+            )
+            run.requests.append(self._begun[-1])
+        if line["do"] == "record" and "state" in result:
+            nth = line.get("attempt") or len(self._begun)
+            if nth not in self._recorded:
+                self._recorded.add(nth)
+                self._begun[nth - 1].may_have_arrived = not unsent
+        if line.get("as") == "resend" and result["outcome"] == "resolved":
+            keys = stage.send(line["intent"]).keys
+            for request in run.earlier:
+                request.overruled |= request.key in keys

@@ -1,0 +1,60 @@
+"""A second opinion: what the documents say that each step of a scenario must do.
+
+It imports nothing else from botpost and reads no table, so a wrong rule cannot hide from it. It
+keeps everything in memory and searches by scanning. Read the modules in this order:
+
+    world      the nouns, and the numbers of the rulings
+    revisions  a message's content, as a function of the set of its deliveries
+    authority  set-up, Grants, leases
+    attention  who is woken, and what stops bots from waking each other
+    outbox     the fence, and the life of a send
+    inbound    messages, edits, echoes, fetches
+    turns      claiming a turn, its context, its end
+    speech     what Humans and bots may say and read
+    delivery   attempts, and the passing of time
+    files      downloads, workspaces, results
+    repairs    what an operator decides
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from botpost.conformance.oracle import delivery, repairs, speech
+from botpost.conformance.oracle.world import Result, Unmodelled, World
+
+__all__ = ["Oracle", "Unmodelled", "delivery", "repairs", "speech"]
+
+
+class Oracle:
+    def __init__(self) -> None:
+        self.world = World()
+
+    def play(self, line: Mapping[str, Any]) -> Result:
+        """What the step's result must hold. Where a value is a set, any member will do."""
+        return self.world.play(line)
+
+    def view(self) -> dict[str, dict[str, Any]]:
+        """What the store must now hold."""
+        w = self.world
+        places = w.places.values()
+        messages = [m for place in places for m in place.messages.values()]
+        return {
+            "message": {m.name: m.chain.summary() for m in messages},
+            "hop": {m.name: m.cause.hop for m in messages if m.cause.hop},
+            "attention": {
+                f"{m.name} {bot}": [a.state, *sorted(a.reasons)]
+                for m in messages
+                for bot, a in m.attention.items()
+            },
+            "echo": {f"{p.label}/{id}": e.state for p in places for id, e in p.echoes.items()},
+            "send": {str(n): [s.state, s.attempts, len(s.holds)] for n, s in enumerate(w.sends, 1)},
+            "turn": {str(n): [turn.state, turn.tries] for n, turn in enumerate(w.turns, 1)},
+            "workspace": {bot.name: bot.workspace for bot in w.bots.values() if bot.workspace},
+            "files": {"held": sorted(d.until is None for d in w.downloads.values())},
+            "grant": {
+                f"{account.name} {kind} {name}": grant.state
+                for account in w.accounts.values()
+                for (kind, name), grant in account.grants.items()
+                if grant.state != "none"
+            },
+        }

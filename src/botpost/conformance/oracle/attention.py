@@ -1,0 +1,208 @@
+"""Who is woken, when, and what stops bots from waking each other (rulings 5, 6, 14, 15, 27, 28)."""
+
+from botpost.conformance.oracle.world import Alarm, Attention, Lane, Message, Place, World
+
+_TAKEN_UP = "held", "claimed", "answered", "amended", "left", "parked", "withdrawn"
+_SETTING = {"human-dm": "direct", "bot-dm": "direct"}
+
+
+def weigh_inbound(w: World, message: Message) -> None:
+    """For the bot whose account it came through."""
+    place, chain, account = message.place, message.chain, message.place.account
+    if account is None:
+        return
+    reasons = set()
+    if message.live and message.direct:
+        reasons.add("bot-dm" if message.from_bot else "human-dm")
+    if message.live and (echo := place.echoes.get(message.reply_to or "")) and echo.part:
+        reasons.add("reply")
+    edits = (edit.content.mentions for edit in message.live_edits if chain.counts(edit))
+    if account.self_id in set().union(message.mentioned if message.live else (), *edits):
+        reasons.add("mention")
+    subscription = _subscription(account.channel, account.bot.name)
+    lane, live = Lane(account.bot, place, message.thread), message.live or bool(reasons)
+    weigh(w, message, lane, reasons, subscription, live=live, context=account.context)
+
+
+def _subscription(channel: Place | None, bot: str) -> str:
+    if channel is None:
+        return "mentions"
+    return channel.subscriptions[bot] if bot in channel.members else "none"
+
+
+def admit(w: World, message: Message) -> dict[str, str]:
+    """Weigh it for every bot that can see it. Returns those that causation kept from waking."""
+    place, account = message.place, message.place.account
+    if message.kind == "report":
+        lane = Lane(w.bot(message.bot), place, message.thread)
+        verdicts = {lane.bot.name: weigh(w, message, lane, {"report"}, "mentions")}
+    elif place.owner is None:
+        verdicts = _show_in(w, place, message)
+    else:
+        weigh_inbound(w, message)
+        bridged = account.channel if account and message.live else None
+        verdicts = _show_in(w, bridged, message) if bridged else {}
+    return {bot: reason for bot, reason in verdicts.items() if reason}
+
+
+def _show_in(w: World, channel: Place, message: Message) -> dict[str, str | None]:
+    channel.shown += [message] * (message not in channel.shown)
+    answered = message.about.addressee.bot if message.about else None
+    verdicts = {}
+    for name, bot in w.bots.items():
+        if name in channel.members and not (message.place.owner and message.place.owner.bot is bot):
+            reasons = (
+                {"mention"} if message.kind != "inbound" and name in message.mentioned else set()
+            )
+            reasons |= {"reply"} if name == answered else set()
+            lane = Lane(bot, channel, None)
+            verdicts[name] = weigh(w, message, lane, reasons, channel.subscriptions[name])
+    return verdicts
+
+
+def _grounds(message: Message, lane: Lane, reasons: set[str], subscription: str) -> dict[str, str]:
+    """Each ground for admitting it, with how promptly that wakes the bot."""
+    bot, account, chain = lane.bot, lane.place.account, message.chain
+    held = {"none": set(), "mentions": reasons, "all": reasons | {"subscription"}}[subscription]
+    grounds = {reason: bot.wake.get(_SETTING.get(reason, reason), "now") for reason in held}
+    where = {"conversation" if account else "channel": lane.place.name, "sender": chain.author}
+    where["account"] = account and account.name
+    for name, trigger in bot.triggers.items():
+        shown = chain.heads()[-1].content if chain.edited else chain.original
+        conditions = trigger.keys() - {"name", "wake", "contains"}
+        if (
+            all(trigger[condition] == where.get(condition) for condition in conditions)
+            and trigger.get("contains", "").casefold() in (shown.text if shown else "").casefold()
+        ):
+            grounds[f"trigger:{name}"] = trigger.get("wake", "now")
+    return grounds
+
+
+def weigh(
+    w: World,
+    message: Message,
+    lane: Lane,
+    reasons: set[str],
+    subscription: str,
+    *,
+    live: bool = True,
+    context: bool = False,
+) -> str | None:
+    """Returns why causation kept the bot from waking, if it did."""
+    reads = lane.bot.active and (message.bot != lane.bot.name or message.kind == "report")
+    grounds = _grounds(message, lane, reasons, subscription) if reads and live else {}
+    mode = min(grounds.values(), key=("now", "digest", "never").index, default=None)
+    if grounds:
+        verdict = _suppression(w, message, lane) or ("filed" if mode == "never" else "wake")
+    else:
+        overhears = reads and context and (subscription == "mentions" or not live)
+        verdict = "context" if overhears else "ignored"
+    if not message.chain.gone:
+        _record(w, message, lane, verdict, set(grounds), mode == "digest")
+    told = {"limited": "hop-limit", "join": "already-delivered", "context": "already-delivered"}
+    return told.get(verdict) if grounds else None
+
+
+def _suppression(w: World, message: Message, lane: Lane) -> str | None:
+    root, hop, ours = message.cause
+    if hop > w.policy.hop_limit:
+        return "limited"
+    if ours and (root, lane.bot.name) not in w.woken_by_bots:
+        w.woken_by_bots.add((root, lane.bot.name))
+    elif ours and w.policy.wake_once_per_chain:
+        return "join" if any(a.message.cause.root == root for a in waiting(w, lane)) else "context"
+    return None
+
+
+def _record(
+    w: World, message: Message, lane: Lane, verdict: str, reasons: set[str], digest: bool
+) -> None:
+    """Weighing a message again can only raise the attention that it has."""
+    if lane.bot.name not in message.attention:
+        w.attention.append(Attention(message, lane))
+        message.attention[lane.bot.name] = w.attention[-1]
+    item = message.attention[lane.bot.name]
+    if (
+        item.state in _TAKEN_UP
+        or (item.state == "waiting" and verdict != "wake")
+        or (item.state != "ignored" and verdict in ("context", "ignored"))
+    ):
+        return
+    item.reasons |= reasons
+    item.digest = digest
+    if item.state == "waiting":
+        _set_alarm(w, item)
+    elif verdict == "wake":
+        offer(w, item)
+    elif verdict == "join":
+        item.state = "waiting" if message.chain.content else "held"
+    elif verdict == "context":
+        as_context(w, item, "context")
+    else:
+        item.state = verdict
+
+
+def offer(w: World, item: Attention) -> None:
+    """Put it before its bot, as far as the message allows."""
+    chain = item.message.chain
+    item.state = "withdrawn" if chain.gone else "waiting" if chain.content else "held"
+    if item.state == "waiting":
+        w.woke.add(item.lane.bot.name)
+        _set_alarm(w, item)
+
+
+def _set_alarm(w: World, item: Attention) -> None:
+    policy, number = item.lane.bot.wake, item.message.number
+    alarm = w.alarms.setdefault(item.lane, Alarm(number, w.now + policy.get("digest_seconds", 30)))
+    alarm.oldest, quiet = min(alarm.oldest, number), policy.get("quiet_seconds", 0)
+    at_once = float("-inf")
+    if item.digest:
+        alarm.digested += 1
+        alarm.due = at_once if alarm.digested >= policy.get("digest_events", 5) else alarm.due
+    elif quiet and alarm.due != at_once:
+        alarm.burst = w.now if alarm.burst is None else alarm.burst
+        alarm.due = min(w.now + quiet, alarm.burst + 10 * quiet)
+    else:
+        alarm.due = at_once
+
+
+def waiting(w: World, lane: Lane) -> list[Attention]:
+    items = (item for item in w.attention if item.state == "waiting" and item.lane == lane)
+    return sorted(items, key=lambda item: item.message.number)
+
+
+def changed(w: World, item: Attention) -> None:
+    """The message was revised or retracted, or fell into conflict."""
+    chain = item.message.chain
+    if item.state in ("answered", "amended"):
+        if chain.gone:
+            item.state = "answered"
+        else:
+            as_context(w, item, "amended")
+    elif item.state in ("context", "filed", "limited"):
+        item.state = "withdrawn" if chain.gone else item.state
+    elif item.state in ("held", "claimed", "left", "parked") or (
+        item.state == "waiting" and not chain.content
+    ):
+        offer(w, item)
+
+
+def as_context(w: World, item: Attention, state: str) -> None:
+    news = item.reasons and item.message.chain.edited
+    item.state, item.at = state, w.now if news else item.message.at
+    context(w, item.lane)
+
+
+def context(w: World, lane: Lane) -> list[Attention]:
+    """The conversation's unsettled items, newest first, after retention (ruling 32)."""
+    items = [
+        item
+        for item in w.attention
+        if item.state in ("context", "amended") and item.lane[:2] == lane[:2]
+    ]
+    items.sort(key=lambda item: (item.at, item.message.number), reverse=True)
+    recent = [item for item in items if w.now - item.at <= w.policy.context_kept_seconds]
+    kept = recent[: w.policy.context_kept_items]
+    for item in items[len(kept) :]:
+        item.state = "discarded" if item.state == "context" else "answered"
+    return kept

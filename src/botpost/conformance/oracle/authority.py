@@ -1,0 +1,231 @@
+"""Set-up, Grants and leases (rulings 7, 8 and 24)."""
+
+from types import SimpleNamespace
+from typing import Any
+
+from botpost.conformance.oracle.world import (
+    NUMBERS,
+    Account,
+    Bot,
+    Grant,
+    Lane,
+    Place,
+    Refusal,
+    Unmodelled,
+    World,
+    found,
+    step,
+)
+
+_SCRIPTED = dict.fromkeys(("reply", "post", "edits", "files", "send_files"), "supported")
+
+
+def can(account: Account, capability: str) -> bool:
+    return bool(account.can.get(capability) == "supported")
+
+
+def barrier(account: Account, conversation: str, kind: str = "receive") -> str | None:
+    """Why the account may not act there. A Grant by name overrides the one for `*`."""
+    if not (account.enabled and account.bot.active):
+        return "grant-revoked"
+    for name in (conversation, "*"):
+        grant = account.grants.get((kind, name))
+        if grant and (grant.given or grant.off):
+            return "grant-revoked" if grant.off else None
+    return "no-grant"
+
+
+def voice(lane: Lane) -> Account | None:
+    account = lane.place.account
+    return account if account and account.bot is lane.bot else None
+
+
+def may_speak(lane: Lane, kind: str = "receive") -> bool:
+    if lane.place.owner is None:
+        return lane.bot.active and lane.bot.name in lane.place.members
+    account = voice(lane)
+    return account is not None and not barrier(account, lane.place.name, kind)
+
+
+def consumer(w: World, account: Account) -> object:
+    holder, until = account.leases.get(account.self_id, (None, 0))
+    return holder if w.now < until <= w.now + 2 * w.policy.consumer_lease_seconds else None
+
+
+def leased(w: World, account: Account, caller: object) -> bool:
+    return not account.can.get("exclusive") or (
+        caller is not None and caller is consumer(w, account)
+    )
+
+
+def cut_sends(w: World) -> None:
+    """Restoring authority later brings back no send that was queued under the old."""
+    for send in w.sends:
+        send.cut |= not may_speak(send.lane, "receive" if send.slot else "post")
+
+
+def suspend(w: World, account: Account) -> None:
+    for grant in account.grants.values():
+        if grant.given:
+            grant.off = grant.off or "suspended"
+    cut_sends(w)
+
+
+@step("bot")
+def add_bot(w: World, bot: str) -> None:
+    if bot in w.humans:
+        raise Refusal("name-taken")
+    w.bots.setdefault(bot, Bot(bot))
+
+
+def add_human(w: World, name: str) -> None:
+    if name in w.bots:
+        raise Refusal("name-taken")
+    w.humans.add(name)
+
+
+@step("account")
+def add_account(w: World, account: str, bot: str | None = None, **fields: Any) -> None:
+    if fields.get("provider"):
+        raise Unmodelled("a provider's decoder")
+    bound = w.accounts.setdefault(account, Account(account, w.bot(bot)))
+    if bound.bot is not w.bot(bot):
+        raise Refusal("binding-conflict")
+    bound.order, bound.context = fields.get("order") or "version", fields.get("context", False)
+    bound.can = _SCRIPTED | fields.get("capabilities", {})
+    bound.channel = w.channel(fields.get("channel", ""))
+    bound.granted_at_start = fields.get("grant", True)
+    bound.present, bound.past, bound.served, bound.downloads = {}, {}, {}, 0
+    bound.receiver = None
+    bound.sender = bound.sender if bound.can.get("exclusive") else None
+    if bound.self_id not in ("", fields["self"]):
+        bound.former = bound.self_id
+        suspend(w, bound)
+    bound.self_id = fields["self"]
+    bound.connected.setdefault(bound.self_id, w.now)
+    w.connections += [bound] * (bound not in w.connections)
+    w.declared = [*(other for other in w.declared if other is not bound), bound]
+    if bound.granted_at_start:
+        grant(w, account)
+
+
+@step("restart")
+def restart(w: World) -> None:
+    """Nothing is lost but what the process held, and the host repeats its set-up."""
+    w.connections = list(w.declared)
+    for account in w.connections:
+        account.receiver = account.sender = None
+        if account.granted_at_start:
+            grant(w, account.name)
+
+
+@step("policy")
+def set_policy(w: World, policy: dict[str, Any]) -> None:
+    w.policy = SimpleNamespace(**NUMBERS | policy)
+    restart(w)
+
+
+@step("consume")
+def consume(w: World, account: str | None = None, rival: bool = False) -> None:
+    bound, token = w.account(account), object()
+    if consumer(w, bound):
+        raise Refusal("consumer-unavailable")
+    bound.leases[bound.self_id] = token, w.now + w.policy.consumer_lease_seconds
+    if not rival:
+        bound.receiver = bound.sender = token
+
+
+@step("grant")
+def grant(
+    w: World, account: str | None = None, conversation: str = "*", service: bool = False
+) -> None:
+    """Granting never undoes a revocation, not even that of `*`."""
+    grants, kind = w.account(account).grants, "post" if service else "receive"
+    mine = grants.setdefault((kind, conversation), Grant())
+    if not mine.given and grants.get((kind, "*"), mine).off:
+        mine.off = "revoked"
+    mine.given = True
+
+
+def _reached(account: Account, conversation: str) -> list[tuple[str, str]]:
+    """`*` reaches every Grant."""
+    named = [(kind, conversation) for kind in ("receive", "post")]
+    return named + list(account.grants) * (conversation == "*")
+
+
+@step("revoke")
+def revoke(w: World, account: str | None = None, conversation: str = "*") -> None:
+    bound = w.account(account)
+    for key in _reached(bound, conversation):
+        bound.grants.setdefault(key, Grant()).off = "revoked"
+    cut_sends(w)
+
+
+@step("restore")
+def restore(w: World, account: str | None = None, conversation: str = "*") -> None:
+    grants = w.account(account).grants
+    for kind, name in _reached(w.account(account), conversation):
+        cover = grants.get((kind, "*"), Grant())
+        if cover.given and cover.off:  # it stays off, so the conversation needs its own Grant
+            grants[kind, name] = Grant(given=True)
+        elif (kind, name) in grants:
+            grants[kind, name].off = None
+
+
+@step("switch")
+def switch(
+    w: World, what: str, on: bool, bot: str | None = None, account: str | None = None
+) -> None:
+    if what == "bot":
+        w.bot(bot).active = on
+    else:
+        w.account(account).enabled = on
+    cut_sends(w)
+
+
+@step("pause")
+def pause(w: World, on: bool = True, account: str | None = None, **where: str) -> None:
+    if "conversation" in where:
+        w.keep(w.place(w.account(account), where["conversation"])).paused = on
+    elif "channel" in where:
+        found(w.channel(where["channel"])).paused = on
+    else:
+        w.paused = on
+
+
+@step("channel")
+def add_channel(w: World, channel: str, humans: Any = (), bots: Any = ()) -> None:
+    for human in humans:
+        add_human(w, human)
+    names = [*humans, *(w.bot(bot).name for bot in bots)]
+    place = w.keep(w.channel(channel) or Place(channel))
+    for name in names:
+        if name not in place.subscriptions:
+            set_member(w, channel, name)
+
+
+@step("member")
+def set_member(w: World, channel: str, actor: str, present: bool = True) -> None:
+    place = found(w.channel(channel))
+    if actor not in w.humans:
+        w.bot(actor)
+    place.subscriptions.setdefault(actor, "mentions")
+    (place.members.add if present else place.members.discard)(actor)
+
+
+@step("subscribe")
+def subscribe(w: World, channel: str, to: str, bot: str | None = None) -> None:
+    subscriptions = found(w.channel(channel)).subscriptions
+    if w.bot(bot).name not in subscriptions:
+        raise Refusal("not-a-member")
+    subscriptions[w.bot(bot).name] = to
+
+
+@step("wake_policy")
+def set_wake_policy(w: World, policy: dict[str, Any], bot: str | None = None) -> None:
+    w.bot(bot).wake = policy
+
+
+@step("trigger")
+def add_trigger(w: World, trigger: dict[str, Any], bot: str | None = None) -> None:
+    w.bot(bot).triggers[trigger["name"]] = trigger

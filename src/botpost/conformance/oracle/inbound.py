@@ -1,0 +1,367 @@
+"""Messages, edits, retractions, echoes and fetches (rulings 1 to 4, 6, 16 to 18 and 29)."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from botpost.conformance.oracle import attention, authority, outbox
+from botpost.conformance.oracle.revisions import Content, Edit
+from botpost.conformance.oracle.world import (
+    Account,
+    Cause,
+    Echo,
+    Message,
+    Part,
+    Place,
+    Refusal,
+    Result,
+    World,
+    clean,
+    found,
+    nth,
+    step,
+)
+
+Event = dict[str, Any]
+"""A step's fields, with defaults filled in, its `content`, and `how` it came."""
+
+_IDS = "conversation", "id", "sender", "reply_to", "thread", "tiebreak", "revision_id"
+
+
+class Rejected(Exception):
+    """Its argument is the code."""
+
+
+def exact(value: object) -> str:
+    if type(value) is int or (isinstance(value, str) and value and _is_unicode(value)):
+        return str(value)
+    raise Refusal("invalid-input")
+
+
+def _is_unicode(text: str) -> bool:
+    return not any("\ud800" <= character <= "\udfff" for character in text)
+
+
+def _event(w: World, account: Account, fields: dict[str, Any]) -> Event:
+    event: Event = {"conversation": "c1", "sender": "u1", "at": w.now} | fields
+    event |= {name: exact(event[name]) for name in _IDS if event.get(name) is not None}
+    files = tuple((exact(file["id"]), clean(file["name"])) for file in event.get("files", ()))
+    account.served |= {str(file["id"]): file.get("size", 0) for file in event.get("files", ())}
+    mentions = frozenset(map(exact, event.get("mentions", ())))
+    event["content"] = Content(clean(event.get("text", "")), mentions, files)
+    if "key_of" in event:
+        event["key"] = nth(nth(w.sends, event["key_of"]).parts, event.get("part", 1))
+    return event
+
+
+def within_limits(w: World, content: Content, ids: Iterable[str] = ()) -> bool:
+    return (
+        len(content.text.encode()) <= w.policy.max_text_bytes
+        and len(content.mentions) <= w.policy.max_mentions
+        and len(content.files) <= w.policy.max_files
+        and all(
+            len(id) <= w.policy.max_id_characters and "\0" not in id
+            for id in (*ids, *content.mentions, *(id for file in content.files for id in file))
+        )
+    )
+
+
+Receive = Callable[[World, Place, Event], str]
+
+
+def receive(w: World, account: Account, kind: Receive, event: Event, how: str) -> Result:
+    place = w.place(account, event["conversation"])
+    old = event["at"] < account.connected[account.self_id] - w.policy.backdate_seconds
+    known = event["id"] in place.messages or _edit_named(place, event["id"])
+    try:
+        if not within_limits(w, event["content"], filter(None, map(event.get, _IDS))):
+            raise Rejected("invalid-input")
+        if (code := authority.barrier(account, place.name)) and not (kind is retract and known):
+            raise Rejected(code)
+        how = "history" if old and how == "live" else how
+        return w.outcome(kind(w, w.keep(place), event | {"how": how}))
+    except Rejected as rejected:
+        return w.outcome("rejected") | {"code": rejected.args[0]}
+
+
+def _deliver(kind: Receive, w: World, account: str | None = None, **fields: Any) -> Result:
+    bound = w.account(account)
+    event = _event(w, bound, fields)
+    if event.get("former") and found(bound.former) != bound.self_id:
+        raise Refusal("account-changed")
+    if authority.leased(w, bound, bound.receiver):
+        return receive(w, bound, kind, event, "history" if event.get("history") else "live")
+    if kind is message and event["id"] in w.place(bound, event["conversation"]).messages:
+        return {"outcome": {"refused", "duplicate"}}  # a repeat writes nothing, so needs no lease
+    raise Refusal("consumer-unavailable")
+
+
+def _at(place: Place, id: str) -> Message:
+    return place.messages.setdefault(id, Message(place, id))
+
+
+def message(w: World, place: Place, event: Event) -> str:
+    if event["sender"] == place.self_id:
+        return _echo(w, place, event)
+    stored, live = _at(place, event["id"]), event["how"] == "live"
+    marked = event.get("version") is not None or event.get("edited_at") is not None
+    revised_copy, outcome = marked or event["how"] == "fetch", "duplicate"
+    if stored.chain.purged:
+        return "superseded" if marked and event["how"] != "fetch" else "duplicate"
+    if stored.chain.original is None:
+        _store(w, stored, event, revised_copy)
+        outcome = "accepted"
+    elif (stored.chain.author, stored.thread, stored.reply_to) != (
+        (event["sender"], event.get("thread"), event.get("reply_to"))
+    ) or not (revised_copy or stored.revised_copy or stored.chain.original == event["content"]):
+        return "conflicting-evidence"
+    if not stored.chain.gone and (outcome == "accepted" or (live and not stored.live)):
+        outcome, stored.live, stored.cause = "accepted", live, _cause(w, stored, live)
+        stored.mentioned |= event["content"].mentions
+        attention.admit(w, stored)
+    if marked and event["how"] != "fetch":
+        as_edit = edit(w, place, {"files": ()} | event | {"at": event.get("edited_at")})
+        return outcome if outcome == "accepted" else as_edit
+    return outcome
+
+
+def _store(w: World, stored: Message, event: Event, revised_copy: bool) -> None:
+    ours = [account.bot.name for account in w.declared if account.self_id == event["sender"]]
+    stored.number, stored.at, stored.revised_copy = w.number(), event["at"], revised_copy
+    stored.chain.author, stored.chain.original = event["sender"], event["content"]
+    stored.thread, stored.reply_to = event.get("thread"), event.get("reply_to")
+    stored.direct, stored.bot = event.get("direct", False), ours[0] if ours else None
+    stored.from_bot = bool(ours or event.get("from_bot"))
+    stored.cause = Cause(stored.number)
+    if event["how"] == "live" and not stored.from_bot:
+        stored.place.output = None
+    if stored.chain.state == "conflict":
+        _plan_recovery(w, stored)
+
+
+def _cause(w: World, stored: Message, live: bool) -> Cause:
+    for account in w.declared:
+        theirs = account.self_id == stored.chain.author and w.place(account, stored.place.name)
+        if theirs and stored.from_bot and (echo := theirs.echoes.get(stored.id)) and echo.part:
+            return echo.part.cause
+    if stored.from_bot and live and stored.place.output:
+        output, left_at = stored.place.output
+        if w.now - left_at <= w.policy.inference_seconds:
+            return Cause(output.root, output.hop + 1)
+    return Cause(stored.number)
+
+
+def _as_edit(place: Place, event: Event) -> Edit:
+    order = found(place.account).order
+    version, at, id = event.get("version"), event["at"], event.get("revision_id")
+    marker = {"version": version, "time": at, "none": None}[order]
+    return Edit(event["sender"], event["content"], marker, event.get("tiebreak"), id)
+
+
+def edit(w: World, place: Place, event: Event) -> str:
+    new, known = _as_edit(place, event), place.messages.get(event["id"])
+    if known and known.chain.purged:
+        return "superseded"
+    if known and known.chain.author not in (None, new.sender):
+        raise Rejected("not-the-author")
+    if new.id in place.messages and place.messages[new.id].chain.retracted:
+        return "superseded"
+    stored = _at(place, event["id"])
+    chain, before = stored.chain, stored.chain.contents()
+    first_live = event["how"] == "live" and new not in stored.live_edits
+    stored.live_edits |= {new} if first_live else set()
+    if new in chain.edits:
+        outcome = "duplicate"
+    else:
+        chain.edits.append(new)
+        chain.fileless |= {new} if event.get("files") is None else set()
+        if chain.original is None:
+            _plan_recovery(w, stored)
+            return "unresolved"
+        outcome = _revised(w, stored, before) if before and new in chain.heads() else "superseded"
+    if first_live and before and place.self_id in new.content.mentions:
+        attention.weigh_inbound(w, stored)
+    return outcome
+
+
+def _revised(w: World, stored: Message, before: set[Content]) -> str:
+    if stored.chain.content and stored.chain.contents() == before:
+        return "unchanged"
+    outbox.source_changed(w, stored)
+    if stored.chain.content:
+        return "revised"
+    _plan_recovery(w, stored)
+    return "conflict"
+
+
+def _plan_recovery(w: World, stored: Message) -> None:
+    fetches = authority.can(found(stored.place.account), "fetch")
+    if fetches and stored.recover_at is None and not stored.chain.gone:
+        stored.recover_at = w.now + w.policy.recovery_seconds
+
+
+def _edit_named(place: Place, id: str) -> Message | None:
+    return next((m for m in place.messages.values() for e in m.chain.edits if e.id == id), None)
+
+
+def retract(w: World, place: Place, event: Event) -> str:
+    stored, edited = _at(place, event["id"]), _edit_named(place, event["id"])
+    if stored.chain.gone:
+        return "duplicate"
+    stored.chain.retracted = True
+    outbox.source_changed(w, stored)
+    if edited is None:
+        return "retracted" if stored.chain.original else "unresolved"
+    chain, before = edited.chain, edited.chain.contents()
+    chain.withdrawn |= {edit for edit in chain.edits if edit.id == event["id"]}
+    if chain.original is None and not chain.purged:
+        return "unresolved"
+    return _revised(w, edited, before) if before else "unchanged"
+
+
+for _name, _kind in {"message": message, "edit": edit, "retract": retract}.items():
+    step(_name)(partial(_deliver, _kind))
+
+
+def _echo(w: World, place: Place, event: Event) -> str:
+    echo, part = place.echoes.setdefault(event["id"], Echo()), event.get("key")
+    seen = echo.seen_at is not None
+    echo.seen_at = echo.seen_at if seen else w.now
+    if echo.part:
+        return "duplicate" if seen else "echo"
+    if part and part.attempted and part.send.lane.place is place:
+        link(w, part, event["id"])
+        outbox.arrived(w, part.send, part.send.parts.index(part))
+        return "echo"
+    return "duplicate" if seen else "unresolved"
+
+
+def link(w: World, part: Part, id: str) -> None:
+    """A receipt or an echo has given our output this native id."""
+    lane = part.send.lane
+    place, echo = lane.place, lane.place.echoes.setdefault(id, Echo())
+    if echo.part:
+        return
+    echo.part = part
+    if part.id is None:  # a part that was sent twice is still one message
+        part.id = id
+        _adopt(w, _at(place, id), part)
+    for account in w.declared:
+        copy = w.place(account, place.name).messages.get(id)
+        if copy and copy.place is not place and copy.chain.author == place.self_id:
+            copy.cause = part.cause
+    for reply in sorted(place.messages.values(), key=lambda reply: reply.number):
+        if reply.reply_to == id:
+            attention.weigh_inbound(w, reply)
+
+
+def _adopt(w: World, output: Message, part: Part) -> None:
+    if output.chain.original or output.chain.purged:
+        return
+    lane, output.kind, output.from_bot = part.send.lane, "output", True
+    output.number, output.at, output.thread = part.number, part.send.queued_at, lane.thread
+    output.chain.author, output.chain.original = lane.place.self_id, part.content
+    output.bot, part.message = lane.bot.name, output
+    if not output.chain.gone:
+        output.live, output.cause = True, part.cause
+        attention.admit(w, output)
+
+
+# Reading from the provider.
+
+
+@step("present")
+def present(w: World, account: str | None = None, fetch: str = "found", **fields: Any) -> None:
+    event = _event(w, w.account(account), fields) | {"gone": fetch == "gone"}
+    answer = None if fetch == "fails" else event
+    w.account(account).present[event["conversation"], event["id"]] = answer
+
+
+@step("past")
+def past(w: World, account: str | None = None, fails: bool = False, **fields: Any) -> None:
+    event, pages = _event(w, w.account(account), fields), w.account(account).past
+    before = pages.get(event["conversation"]) or []
+    pages[event["conversation"]] = None if fails else [*before, event]
+
+
+@step("refresh")
+def refresh(w: World, id: str, account: str | None = None, conversation: str = "c1") -> Result:
+    bound, id, conversation = w.account(account), exact(id), exact(conversation)
+    if not authority.can(bound, "fetch"):
+        raise Refusal("capability-unavailable")
+    if authority.barrier(bound, conversation):
+        raise Refusal("grant-revoked")
+    if not (event := bound.present.get((conversation, id))):
+        raise Refusal("provider-unavailable")
+    result = receive(w, bound, retract if event["gone"] else message, event, "fetch")
+    stored = w.place(bound, conversation).messages.get(id)
+    if event["gone"] or result["outcome"] in ("rejected", "conflicting-evidence"):
+        return result
+    if not stored or stored.chain.author != event["sender"]:
+        return result
+    outcome = _fetched(w, stored, event)
+    return w.outcome("accepted" if result["outcome"] == "accepted" else outcome)
+
+
+def _fetched(w: World, stored: Message, event: Event) -> str:
+    """A fetch shows the present, unless its own marker, or its lack of one, shows it to lag."""
+    chain, before = stored.chain, stored.chain.contents()
+    copy = _as_edit(stored.place, event | {"at": event.get("edited_at")})
+    unedited = event.get("version") is event.get("edited_at") is None
+    lags = any(head.outranks(copy) for head in chain.heads())
+    same = before == {copy.content}
+    if chain.gone or lags or (unedited and copy.content == chain.original):
+        return "unchanged" if same else "superseded"
+    if not same or all(copy.outranks(head) for head in chain.heads()):
+        chain.select(copy)
+        chain.fileless.discard(copy)
+    return _revised(w, stored, before)
+
+
+def fetch_sources(w: World, sources: Iterable[Message]) -> bool:
+    """Fetch first where edits come unannounced. False if some source could not be checked."""
+    for source in list(sources):
+        account, name = source.place.account, source.place.name
+        if (
+            account
+            and source.kind == "inbound"
+            and authority.can(account, "fetch")
+            and not authority.can(account, "edits")
+            and not authority.barrier(account, name)
+        ):
+            try:
+                if refresh(w, source.id, account.name, name)["outcome"] == "rejected":
+                    return False
+            except Refusal:
+                return False
+    return True
+
+
+@step("recover")
+def recover(w: World) -> Result:
+    """An early edit or a conflict gets one fetch."""
+    for account in w.connections:
+        due = [
+            (m.recover_at, order, m.id, m)
+            for order, place in enumerate(w.places.values())
+            for m in place.messages.values()
+            if place.account is account and m.recover_at is not None and m.recover_at <= w.now
+        ]
+        if due:
+            stored = min(due)[-1]
+            stored.recover_at = None
+            if stored.chain.state in ("unresolved", "conflict"):
+                where = {"account": account.name, "conversation": stored.place.name}
+                w.play({"do": "refresh", "id": stored.id, **where})
+            return {"outcome": "recovered"}
+    return {"outcome": "idle"}
+
+
+def choose(w: World, stored: Message, text: str) -> Result:
+    chain, before = stored.chain, stored.chain.contents()
+    if chain.state != "conflict":
+        raise Refusal("no-conflict")
+    if not (chosen := [head for head in chain.heads() if head.content.text == text]):
+        raise Refusal("not-a-head")
+    chain.select(chosen[0])
+    return w.outcome(_revised(w, stored, before))

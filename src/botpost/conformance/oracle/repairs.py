@@ -1,0 +1,141 @@
+"""What an operator is shown, and decides (rulings 9, 22, 34, 35 and 37)."""
+
+from typing import Any
+
+from botpost.conformance.oracle import attention, authority, inbound, outbox, turns
+from botpost.conformance.oracle.revisions import Content
+from botpost.conformance.oracle.world import (
+    Attention,
+    Cause,
+    Message,
+    Refusal,
+    Result,
+    Selection,
+    Send,
+    Unmodelled,
+    World,
+    found,
+    nth,
+    step,
+)
+
+
+def named(w: World, fields: dict[str, Any]) -> Message:
+    if "nth" in fields:
+        return nth(w.said, fields["nth"])
+    conversation = inbound.exact(fields.get("conversation", "c1"))
+    place, id = w.place(w.account(fields.get("account")), conversation), inbound.exact(fields["id"])
+    return found(place.messages.get(id) or (Message(place, id) if id in place.echoes else None))
+
+
+def _linked(w: World, fields: dict[str, Any]) -> Message:
+    message = named(w, fields)
+    found(message.chain.original)
+    return message
+
+
+@step("show")
+def show(w: World, **fields: Any) -> Result:
+    chain = named(w, fields).chain
+    return {"state": chain.state.replace("tombstone", "unresolved"), "text": chain.text}
+
+
+@step("outbox")
+def states(w: World) -> Result:
+    return {"states": [send.state for send in w.sends]}
+
+
+@step("resolve")
+def resolve(w: World, **fields: Any) -> Result:
+    if "intent" not in fields:
+        return inbound.choose(w, _linked(w, fields), fields["text"])
+    send = nth(w.sends, fields["intent"])
+    outbox.decide(w, send, fields["as"])
+    return {"outcome": "resolved", "state": send.state}
+
+
+def _set_aside(w: World, fields: dict[str, Any], *states: str) -> list[Attention]:
+    attended = _linked(w, fields).attention
+    items = [item for bot, item in attended.items() if fields.get("bot") in (None, bot)]
+    if not any(item.state in states for item in items):
+        raise Refusal("not-parked" if items else "not-found")
+    return [item for item in items if item.state in states]
+
+
+@step("requeue")
+def requeue(w: World, **fields: Any) -> Result:
+    for item in _set_aside(w, fields, "parked", "filed"):
+        attention.offer(w, item)
+    return w.outcome("resolved")
+
+
+@step("dismiss")
+def dismiss(w: World, **fields: Any) -> Result:
+    for item in _set_aside(w, fields, "parked", "filed", "limited"):
+        item.state = "ignored" if item.state == "limited" else "left"
+    return {"outcome": "resolved"}
+
+
+@step("new_root")
+def new_root(w: World, **fields: Any) -> Result:
+    message = _linked(w, fields)
+    message.cause = Cause(message.number)
+    attention.admit(w, message)
+    return w.outcome("resolved")
+
+
+@step("purge")
+def purge(w: World, dry_run: bool = False, **fields: Any) -> Result:
+    if not fields.keys() & {"id", "nth", "intent"}:
+        raise Unmodelled("a purge by conditions")
+    message = None if "intent" in fields else named(w, fields)
+    parts = [part for send in w.sends for part in send.parts]
+    echo = message and message.place.echoes.get(message.id)
+    part = next((p for p in parts if p.message is message or (echo and p is echo.part)), None)
+    send = nth(w.sends, fields["intent"]) if message is None else part and part.send
+    flying = bool(send and send.state == "in-flight")
+    if not (dry_run or flying):
+        _erase_send(w, send) if send else _erase(w, found(message))
+    counts = {"messages": int(not send), "sends": int(bool(send) and not flying)}
+    return {"outcome": "counted" if dry_run else "purged", "in_flight": int(flying), **counts}
+
+
+def _erase(w: World, message: Message) -> None:
+    """Its content goes, and its identity stays."""
+    if not message.chain.purged:
+        message.chain.purged, message.recover_at = True, None
+        message.chain.original = message.chain.original and Content("")
+        message.mentioned, message.live_edits = frozenset(), set()
+        message.chain.withdrawn |= set(message.chain.edits)
+        w.downloads = {key: d for key, d in w.downloads.items() if key[0] is not message}
+        outbox.source_changed(w, message)
+
+
+def _erase_send(w: World, send: Send) -> None:
+    if send.state in ("pending", "unknown", "failed", "expired", "grant-revoked"):
+        outbox.decide(w, send, "abandon")
+    if isinstance(send.payload, Selection):
+        send.payload.turn.selected.discard(send.payload)
+    send.payload = None
+    for part in send.parts:
+        part.content = Content("")
+        if part.message:
+            _erase(w, part.message)
+
+
+@step("restore_backup")
+def restore_backup(w: World) -> None:
+    """Whatever was open may have been dealt with since the backup, so a Human must look."""
+    for turn in w.turns:
+        if turn.live:
+            turns.close(turn, "stopped", "parked")
+    for send in w.sends:
+        if send.state in outbox.UNFINISHED:
+            since = (at for at in (send.doubted_at, send.attempted_at, w.now) if at is not None)
+            send.state, send.due, send.doubted_at = "unknown", None, next(since)
+    for item in w.attention:
+        item.state = "parked" if item.state in ("waiting", "held") else item.state
+    for account in w.declared:
+        authority.suspend(w, account)
+        account.leases.clear()
+    w.alarms, w.paused = {}, True

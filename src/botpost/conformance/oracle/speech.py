@@ -1,0 +1,221 @@
+"""What Humans and bots may say and read, and the cause that it inherits (rulings 23 and 27)."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from botpost.conformance.oracle import attention, authority, files, inbound, outbox, turns
+from botpost.conformance.oracle.revisions import Chain, Content
+from botpost.conformance.oracle.world import (
+    Assignment,
+    Bot,
+    Cause,
+    Lane,
+    Message,
+    Part,
+    Place,
+    Refusal,
+    Result,
+    Send,
+    Turn,
+    World,
+    clean,
+    found,
+    step,
+)
+
+
+def _said(w: World, text: str, mentions: Iterable[str] = ()) -> Content:
+    content = Content(clean(text), frozenset(mentions))
+    if not text.strip() or not inbound.within_limits(w, content):
+        raise Refusal("invalid-input")
+    return content
+
+
+def _deepest(sources: Iterable[Message]) -> Message | None:
+    return max(sources, key=lambda source: (source.cause.hop, source.number), default=None)
+
+
+def _output_cause(w: World, bot: Bot, turn: Turn | None, number: int) -> Cause:
+    """Speaking outside its turn does not free a bot of that turn's cause."""
+    live = [turn] if turn else [t for t in w.turns if t.live and t.lane.bot is bot]
+    parent = _deepest(source for turn in live for source in turn.sources)
+    return (
+        Cause(parent.cause.root, parent.cause.hop + 1, True) if parent else Cause(number, 1, True)
+    )
+
+
+def _session(w: World, bot: str | None, by: str) -> Turn | None:
+    """An Orchestrator, and its turn if it speaks in one. An Assignment has no voice."""
+    if by == "assignment":
+        found(w.assignments.get(w.bot(bot).name))
+        raise Refusal("not-permitted")
+    return turns.held(w, bot) if by == "turn" else None
+
+
+def _joined(w: World, channel: str, actor: str) -> Place:
+    place = w.channel(channel)
+    if place is None or actor not in place.members:
+        raise Refusal("not-a-member")
+    return place
+
+
+def _write(w: World, place: Place, author: str, content: Content, number: int) -> Message:
+    local = sum(m.kind in ("local", "report") for m in place.messages.values())
+    message = Message(place, f"@{local + 1}", Chain(author, content), number, "local", at=w.now)
+    message.bot, message.mentioned = author if author in w.bots else None, content.mentions
+    message.cause = Cause(number)
+    place.messages[message.id] = message
+    return message
+
+
+def _published(w: World, message: Message, *, new: bool = True) -> Result:
+    suppressed = attention.admit(w, message) if new else {}
+    w.said.append(message)
+    reach = {"hop": message.cause.hop, "suppressed": suppressed}
+    return w.outcome("accepted" if new else "duplicate") | reach
+
+
+@step("say")
+def say(w: World, human: str, channel: str, text: str, mentions: Any = ()) -> Result:
+    authority.add_human(w, human)
+    place = _joined(w, channel, human)
+    return _published(w, _write(w, place, human, _said(w, text, mentions), w.number()))
+
+
+@step("speak")
+def speak(w: World, channel: str, text: str, mentions: Any = (), **who: str) -> Result:
+    bot, turn = w.bot(who.get("bot")), _session(w, who.get("bot"), who.get("by", ""))
+    if not bot.active:
+        raise Refusal("bot-inactive")
+    place, content = _joined(w, channel, bot.name), _said(w, text, mentions)
+    key = (turn, turn.steps) if turn else object()
+    if turn:
+        turn.steps += 1
+    if key in place.keys:
+        return _published(w, place.keys[key], new=False)
+    message = place.keys[key] = _write(w, place, bot.name, content, w.number())
+    message.cause = _output_cause(w, bot, turn, message.number)
+    return _published(w, message)
+
+
+@step("send")
+def send_in_turn(w: World, **fields: Any) -> Result:
+    return speak(w, by="turn", **fields)
+
+
+@step("assign")
+def assign(w: World, bot: str | None = None, reads: Any = ()) -> Result:
+    turn = turns.held(w, bot)
+    names = tuple(_joined(w, channel, turn.lane.bot.name).name for channel in reads)
+    w.assignments[turn.lane.bot.name] = Assignment(turn.lane, found(_deepest(turn.sources)), names)
+    turn.steps += 1
+    return {"outcome": "assigned"}
+
+
+@step("report")
+def report(w: World, text: str, bot: str | None = None, by: str = "assignment") -> Result:
+    if by != "assignment":
+        raise Refusal("not-permitted")
+    lane, source, _ = found(w.assignments.get(w.bot(bot).name))
+    if not lane.bot.active:
+        raise Refusal("bot-inactive")
+    message = _write(w, lane.place, lane.bot.name, _said(w, text), w.number())
+    message.kind, message.about, message.thread = "report", source, lane.thread
+    message.cause = source.cause._replace(ours=False)
+    return _published(w, message)
+
+
+@step("read")
+def read(w: World, channel: str, bot: str | None = None, by: str = "") -> Result:
+    if by != "assignment":
+        _session(w, bot, by)
+    elif channel not in found(w.assignments.get(w.bot(bot).name)).reads:
+        raise Refusal("not-a-member")
+    latest = _joined(w, channel, w.bot(bot).name).shown[-50:]
+    return {"texts": [message.chain.text for message in latest if message.chain.content]}
+
+
+@step("inbox")
+def inbox(w: World, bot: str | None = None, by: str = "") -> Result:
+    _session(w, bot, by)
+    mine = [item for item in w.attention if item.lane.bot is w.bot(bot)]
+    waiting = [item for item in mine if item.state == "waiting"]
+    waiting.sort(key=lambda item: (w.alarms[item.lane].oldest, item.message.number))
+    filed = sorted((i for i in mine if i.state == "filed"), key=lambda i: -i.message.number)
+    listed = (i.message.chain for i in waiting[:50] + filed[:50] if authority.may_speak(i.lane))
+    return {"texts": [chain.text for chain in listed if chain.content][:50]}
+
+
+@step("reply")
+def reply(w: World, bot: str | None = None, to: Any = None, **fields: Any) -> Result:
+    names = found(w.latest.get(w.bot(bot).name)).names
+    named = [names.get(name) for name in ([to] if isinstance(to, str) else to or ())]
+    if None in named:
+        raise Refusal("not-a-source")
+    file = w.selections.get(fields.get("selection", ""))
+    if "file" in fields:
+        file = files.select(w, w.bot(bot), found(w.bot(bot).copies.get(fields["file"])))
+    turn = turns.held(w, bot)
+    sources = {s: seen for s, seen in turn.sources.items() if not named or s in named}
+    if named and set(named) != sources.keys():
+        raise Refusal("not-a-source")
+    inbound.fetch_sources(w, sources)
+    if "text" not in fields and file not in turn.selected:
+        raise Refusal("not-selected")
+    if file and turn.lane.place.owner is None:
+        raise Refusal("capability-unavailable")
+    content = Content(file.name) if file else _said(w, fields["text"], fields.get("mentions", ()))
+    send = Send(turn.lane, turn, sources, fields.get("slot", "default"), file or content, w.now)
+    holders = {outbox.holder(w, send, source) for source in sources}
+    if holders == {None}:
+        return _queue(w, send, content)
+    if len(holders) == 1 and found(holders.pop()).payload == send.payload:
+        return {"outcome": "duplicate"}
+    raise Refusal("reply-exists")
+
+
+@step("post")
+def post(w: World, text: str, bot: str | None = None, by: str = "", **to: Any) -> Result:
+    turn, account = _session(w, bot, by), w.account(to.get("account"))
+    lane = Lane(w.bot(bot), w.place(account, inbound.exact(to.get("conversation", "c1"))), None)
+    sources = dict(turn.sources) if turn else {}
+    inbound.fetch_sources(w, sources)
+    content = _said(w, text)
+    key = (turn, turn.steps) if turn else to.get("key")
+    send = Send(lane, turn, sources, None, (account, lane.place.name, content), w.now, key)
+    earlier = next((s for s in w.sends if key and (s.lane.bot, s.key) == (lane.bot, key)), None)
+    if earlier and not turn and earlier.payload != send.payload:
+        raise Refusal("request-conflict")
+    result = {"outcome": "duplicate"} if earlier else _queue(w, send, content)
+    if turn:
+        turn.steps += 1
+    return result
+
+
+def _queue(w: World, send: Send, content: Content) -> Result:
+    (bot, place, _), account = send.lane, authority.voice(send.lane)
+    limit = account.can.get("text") if account and not send.is_file else None
+    texts = outbox.split(content.text, limit)
+    if limit and not limit.get("split", True) and texts[1:]:
+        raise Refusal("too-long")
+    w.keep(place)
+    if refusal := outbox.fence(w, send):
+        if refusal in outbox.CHANGES:
+            outbox.offer_again(w, send)
+        elif refusal != "consumer-unavailable":
+            for item in outbox.answered(send):
+                item.state = "parked" if item.state == "claimed" else item.state
+        raise Refusal(refusal)
+    for text in texts:
+        piece, number = Content(text) if send.parts else content._replace(text=text), w.number()
+        send.parts.append(Part(send, number, piece, _output_cause(w, bot, send.turn, number)))
+    send.due, send.expires = float("-inf"), w.now + w.policy.send_expiry_seconds
+    w.sends.append(send)
+    outbox.take_slots(w, send)
+    if place.owner is None:
+        send.state, send.due = "accepted", None
+        message = _write(w, place, bot.name, content, send.parts[0].number)
+        message.about, message.cause = [*send.sources][-1], send.parts[0].cause
+        send.parts[0].message = message
+        attention.admit(w, message)
+    return {"outcome": "queued"}

@@ -1,0 +1,100 @@
+"""All of a small store at one moment, and what it amounts to in the oracle's terms."""
+
+import json
+from collections import Counter
+from collections.abc import Collection
+from functools import cached_property, lru_cache
+from typing import Any
+
+from botpost.provider import fingerprint
+from botpost.store import schema
+from botpost.store.statements import Row
+from botpost.store.transaction import Tx
+
+View = dict[str, dict[str, Any]]
+
+
+class Snapshot:
+    def __init__(self, tx: Tx) -> None:
+        self.events = {row.id: row for row in tx.rows(schema.event)}
+        self.places = {row.id: row for row in tx.rows(schema.conversation)}
+        self.actors = {row.id: row for row in tx.rows(schema.actor)}
+        self.accounts = {row.id: row for row in tx.rows(schema.account)}
+        self.bindings = {row.id: row for row in tx.rows(schema.binding)}
+        self.sends = {row.id: row for row in tx.rows(schema.intent)}
+        self.attention = {(row.message, row.bot): row for row in tx.rows(schema.attention)}
+        self.chains, self.ties = tx.rows(schema.chain), tx.rows(schema.tie)
+        self.echoes, self.turns = tx.rows(schema.echo), tx.rows(schema.turn)
+        self.grants, self.parts = tx.rows(schema.grant), tx.rows(schema.part)
+        self.workspaces, self.files = tx.rows(schema.workspace), tx.rows(schema.attachment)
+
+    @cached_property
+    def chain_of(self) -> dict[int, Row]:
+        return {chain.message: chain for chain in self.chains if chain.message}
+
+    def heads(self, chain: Row) -> list[Row]:
+        """The events that hold a chain's content."""
+        if chain.state not in ("current", "conflict"):
+            return []
+        ids = [head[0] for head in json.loads(chain.heads)] if chain.heads else [chain.message]
+        return [self.events[head] for head in ids]
+
+    def _labels(self, names: Collection[str]) -> dict[int, str]:
+        owners = {0: "#"} | {
+            account.id: f"{name}:{account.self_id}"
+            for account in self.accounts.values()
+            for name in names
+            if _fingerprint(name, account.self_id) == account.fingerprint
+        }
+        return {p.id: f"{owners[p.account]}/{p.name}" for p in self.places.values()}
+
+    def _named_chains(self, labels: dict[int, str]) -> dict[str, Row]:
+        """A local message has no native id, so it is numbered within its conversation."""
+        named, counts = {}, Counter[int]()
+        for chain in sorted(self.chains, key=lambda chain: chain.message or 0):
+            place, name = chain.conversation, chain.native_id
+            if not self.places[place].account or (
+                chain.message and self.events[chain.message].kind == "report"
+            ):
+                counts[place] += 1
+                name = f"@{counts[place]}"
+            named[f"{labels[place]}/{name}"] = chain
+        return named
+
+    def view(self) -> View:
+        labels = self._labels([binding.name for binding in self.bindings.values()])
+        chains, actors = self._named_chains(labels), self.actors
+        names = {chain.message: name for name, chain in chains.items()}
+        holds = [tie.intent for tie in self.ties if tie.slot]
+        return {
+            "message": {
+                name: [chain.state, *sorted({head.text or "" for head in self.heads(chain)})]
+                for name, chain in chains.items()
+            },
+            "hop": {name: chain.hop for name, chain in chains.items() if chain.hop},
+            "attention": {
+                f"{names.get(message)} {actors[bot].name}": [row.state, *_reasons(row.reasons)]
+                for (message, bot), row in self.attention.items()
+            },
+            "echo": {f"{labels[e.conversation]}/{e.native_id}": e.state for e in self.echoes},
+            "send": {
+                str(number): [send.state, send.attempts, holds.count(send.id)]
+                for number, send in enumerate(self.sends.values(), 1)
+            },
+            "turn": {str(n): [turn.state, turn.tries] for n, turn in enumerate(self.turns, 1)},
+            "workspace": {actors[row.bot].name: row.state for row in self.workspaces},
+            "files": {"held": sorted(row.state == "ready" for row in self.files)},
+            "grant": {
+                f"{self.bindings[row.binding].name} {row.kind} {row.conversation}": row.state
+                for row in self.grants
+                if row.state != "none"
+            },
+        }
+
+
+_fingerprint = lru_cache(256)(fingerprint)
+
+
+@lru_cache(256)
+def _reasons(stored: str | None) -> tuple[str, ...]:
+    return tuple(json.loads(stored or "[]"))

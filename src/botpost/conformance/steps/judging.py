@@ -1,0 +1,29 @@
+"""Steps that put a scenario before the oracle and the invariants."""
+
+from typing import ClassVar
+
+from botpost.conformance.stage import Stage
+from botpost.conformance.steps.base import Step
+from botpost.errors import invalid
+
+
+class Judged(Step):
+    """Every later result lists its `violations`."""
+
+    name: ClassVar[str] = "judge"
+
+    def play(self, stage: Stage) -> None:
+        if stage.post.actors():
+            raise invalid("do", "judge must be the first step")
+        from botpost.conformance.judge import Judge  # it imports the steps
+
+        Judge(stage)
+
+
+class Drained(Step):
+    """Claims that nothing is left to do, so that a judge expects every message to have ended."""
+
+    name: ClassVar[str] = "drained"
+
+    def play(self, stage: Stage) -> None:
+        pass
