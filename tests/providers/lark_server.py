@@ -12,6 +12,7 @@ and are repeated until acknowledged; for a webhook, `deliver(provider.webhook)` 
 import email
 import itertools
 import json
+import logging
 import os
 import re
 import threading
@@ -327,7 +328,8 @@ class LarkServer(LoopbackServer):
         if body != {"AppID": APP_ID, "AppSecret": APP_SECRET}:
             return refusal(1000040345, 200)
         if self._sockets is None:
-            self._sockets = serve(self._hold, "127.0.0.1", 0, close_timeout=0.1)
+            quiet = logging.Logger("lark-server", logging.CRITICAL)
+            self._sockets = serve(self._hold, "127.0.0.1", 0, close_timeout=0.1, logger=quiet)
             threading.Thread(target=self._sockets.serve_forever, daemon=True).start()
         port = self._sockets.socket.getsockname()[1]
         url = f"ws://127.0.0.1:{port}/ws/v2?device_id=1&service_id=33&ticket=socket-ticket-5a"

@@ -17,6 +17,7 @@ from botpost.providers.slack import Slack
 TOKEN, APP_TOKEN, SIGNING_SECRET = "xoxb-bot-s3cret", "xapp-app-s3cret", "signing-s3cret"
 SELF, BOT_ID, TEAM = "UADA", "BADA", "T1"
 SCOPES = "chat:write,channels:history,im:history,files:read,files:write"
+LISTING_SCOPES = SCOPES + ",channels:read,im:read"
 
 
 def envelope(event, team=TEAM):
@@ -59,7 +60,7 @@ class SlackServer(LoopbackServer):
         self.channels[channel].append(message)
         for root in self.channels[channel]:
             if root["ts"] == fields.get("thread_ts"):
-                root["thread_ts"] = root["ts"]
+                root |= {"thread_ts": root["ts"], "latest_reply": ts}
         return self.event_of(message, channel)
 
     def event_of(self, message, channel="C1"):
@@ -108,6 +109,15 @@ class SlackServer(LoopbackServer):
         kept = {name: given[name] for name in ("thread_ts", "metadata") if name in given}
         message = self.say(given["text"], given["channel"], SELF, bot_id=BOT_ID, **kept)
         return {"channel": given["channel"], "ts": message["ts"], "message": message}
+
+    def _users_conversations(self, given):
+        kinds = {"public_channel": ("C", "channels:read"), "im": ("D", "im:read")}
+        asked = [kinds.get(kind, ("", "none")) for kind in given["types"].split(",")]
+        if any(scope not in self.scopes for _, scope in asked):
+            return error("missing_scope")
+        listed = [{"id": id} for id in self.channels if id[0] in dict(asked)]
+        page = self._page(listed, given)
+        return {"channels": page.pop("messages"), **page}
 
     def _conversations_history(self, given):
         top = [m for m in self.channels[given["channel"]] if m.get("thread_ts", m["ts"]) == m["ts"]]

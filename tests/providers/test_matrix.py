@@ -76,6 +76,14 @@ def test_the_first_sync_is_history(server, matrix):
     assert ([e.text for e in intake.history], [e.text for e in intake.live]) == (["old"], ["new"])
 
 
+def test_what_is_written_between_connecting_and_the_first_sync_is_live(server, matrix):
+    server.add({"msgtype": "m.text", "body": "old"}, origin_server_ts=1_000)
+    matrix.attach(intake := RecordingIntake())
+    server.say("new")
+    hear(matrix, intake)
+    assert ([e.text for e in intake.history], [e.text for e in intake.live]) == (["old"], ["new"])
+
+
 @pytest.mark.parametrize(
     ("where", "fault"),
     [

@@ -30,6 +30,9 @@ class Until:
     def __init__(self, first: Signal, *others: Signal) -> None:
         self._signals = (first, *others)
 
+    def also(self, signal: Signal) -> "Until":
+        return Until(*self._signals, signal)
+
     def is_set(self) -> bool:
         return any(signal.is_set() for signal in self._signals)
 

@@ -1,8 +1,10 @@
 """The Matrix adapter: sync in, the client-server API out. Encrypted rooms are unsupported."""
 
 import json
+import math
 import mimetypes
 import re
+import time
 from collections.abc import Collection, Generator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -102,6 +104,7 @@ class Matrix(Provider):
         )
         self._known: _Account | None = None
         self._unchecked: Intake | None = None
+        self._connected_at = math.inf
 
     @classmethod
     def from_env(cls) -> Self:
@@ -123,13 +126,15 @@ class Matrix(Provider):
 
     def attach(self, intake: Intake) -> None:
         self._unchecked = intake
+        self._connected_at = math.floor(time.time() * 1000) / 1000  # as the server dates events
 
     def listen(self, intake: Intake, stop: Signal) -> None:
         until = Until(stop, self._api.http.closed)
 
         @cache
         def syncer() -> Syncer:  # built inside the loop, which retries if that needs the server
-            return Syncer(self._api, self._account.rooms, self._account.device, intake, until)
+            rooms, device = self._account.rooms, self._account.device
+            return Syncer(self._api, rooms, device, intake, until, self._connected_at)
 
         poll(self.name, intake, until, lambda cursor: syncer().read(cursor))
 

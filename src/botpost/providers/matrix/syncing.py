@@ -35,13 +35,20 @@ def read_cursor(cursor: str | None) -> Mapping[str, Any]:
 
 class Syncer:
     def __init__(
-        self, api: ClientApi, rooms: Rooms, device: str | None, intake: Intake, stop: Stop
+        self,
+        api: ClientApi,
+        rooms: Rooms,
+        device: str | None,
+        intake: Intake,
+        stop: Stop,
+        connected_at: float,
     ) -> None:
         self._api = api
         self._rooms = rooms
         self._device = device
         self._intake = intake
         self._stop = stop
+        self._connected_at = connected_at
         self._started = False
 
     def read(self, cursor: str | None) -> Page:
@@ -58,12 +65,14 @@ class Syncer:
             for room, update in room_updates(response)
             for event in self._room(room, update, since, fill=room in joined)
         ]
-        page = Page(events, json.dumps({"since": next_batch, "device": self._device}))
         self._started = True
-        if since:
-            return page
-        commit(self._intake, page, history=True)
-        return Page(())
+        if not since:  # the past, apart from what was written since the host connected
+            commit(self._intake, Page([e for e in events if not self._is_new(e)]), history=True)
+            events = list(filter(self._is_new, events))
+        return Page(events, json.dumps({"since": next_batch, "device": self._device}))
+
+    def _is_new(self, event: Event) -> bool:
+        return not isinstance(event, Unreadable) and (event.at or 0) >= self._connected_at
 
     def _sync(self, since: str | None) -> Mapping[str, Any]:
         wait = _POLL_SECONDS if since and self._started else 0

@@ -5,6 +5,7 @@ import json
 from collections import OrderedDict, deque
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from threading import Event as Signal
 from typing import Any, Self
 
@@ -28,11 +29,12 @@ from botpost.provider import (
 from botpost.providers import webhook as webhooks
 from botpost.providers.extras import required_setting, setting
 from botpost.providers.http import CALL_SECONDS
-from botpost.providers.listening import Until, commit
+from botpost.providers.listening import Until, commit, log
 from botpost.providers.outcomes import outcome_of, unreadable_reply
 from botpost.providers.slack import sending
 from botpost.providers.slack.api import SlackMessage, WebApi
 from botpost.providers.slack.decode import ORDER, SEND_METADATA, Decoder, files_of
+from botpost.providers.slack.gaps import Gaps, listable
 from botpost.providers.slack.lookups import Lookups
 from botpost.providers.sockets import Socket, hold_socket
 from botpost.providers.wire import items, load_object, obj, word
@@ -48,6 +50,7 @@ class _Account:
     identity: Identity
     workspace: str
     decoder: Decoder
+    listable: Sequence[str]
 
 
 class Slack(Provider):
@@ -79,6 +82,7 @@ class Slack(Provider):
         self._app_token = app_token
         self._signing_secret = signing_secret
         self._intake: Intake | None = None
+        self._webhook_gaps: Gaps | None = None
         self._known: _Account | None = None
         self._file_keys: OrderedDict[str, str] = OrderedDict()
         self._receipts: deque[tuple[str, str | None]] = deque(maxlen=_RECENT_SENDS)
@@ -100,6 +104,9 @@ class Slack(Provider):
 
     def attach(self, intake: Intake) -> None:
         self._intake = intake
+        if not self._app_token:
+            self._webhook_gaps = self._gaps(intake, Until(self._api.http.closed))
+            self._webhook_gaps.reachable()
 
     def webhook(self, headers: Mapping[str, str], body: bytes) -> webhooks.Response:
         """Answer one Events API request. A 200 means that its event has been committed."""
@@ -116,7 +123,12 @@ class Slack(Provider):
                 raise unreadable_reply()
             return self._api.http.own(address)
 
-        hold_socket(self.name, until, dial, lambda socket: self._converse(socket, intake))
+        ended = Signal()
+        gaps = cache(lambda: self._gaps(intake, until.also(ended)))  # may need the server
+        try:
+            hold_socket(self.name, until, dial, lambda s: self._converse(s, intake, gaps()))
+        finally:
+            ended.set()
 
     def prepare(self, outgoing: Outgoing) -> str | None:
         if outgoing.file is None:
@@ -172,7 +184,9 @@ class Slack(Provider):
         user, workspace = word(reply.data.get("user_id")), word(reply.data.get("team_id"))
         if user is None or workspace is None:
             raise unreadable_reply()
-        can = _capabilities(reply.headers.get("x-oauth-scopes"), socket=bool(self._app_token))
+        scopes = reply.headers.get("x-oauth-scopes")
+        granted = None if scopes is None else {scope.strip() for scope in scopes.split(",")}
+        can = _capabilities(granted, socket=bool(self._app_token))
         identity = Identity(
             self_id=user,
             fingerprint=fingerprint("slack", workspace, user),
@@ -187,8 +201,14 @@ class Slack(Provider):
             parent_files=lookups.parent_files if lookups else None,
             file_name=lookups.file_name if lookups else None,
         )
-        self._known = _Account(identity, workspace, decoder)
+        self._known = _Account(identity, workspace, decoder, listable(granted))
         return self._known
+
+    def _gaps(self, intake: Intake, until: Until) -> Gaps:
+        account = self._account
+        if not account.listable:
+            log.warning("slack: without channels:read or im:read, an outage can lose messages")
+        return Gaps(self._api, account.decoder, account.listable, intake, until)
 
     def _receive(self, headers: Mapping[str, str], body: bytes) -> webhooks.Response:
         if not self._signing_secret:
@@ -200,11 +220,16 @@ class Slack(Provider):
         envelope = webhooks.parse(body)
         if envelope.get("type") == "url_verification":
             return webhooks.Response.json({"challenge": word(envelope.get("challenge"))})
-        return webhooks.deliver(self._intake, self._decode(envelope))
+        response = webhooks.deliver(self._intake, self._decode(envelope))
+        if self._webhook_gaps:
+            self._webhook_gaps.reachable()
+        return response
 
-    def _converse(self, socket: Socket, intake: Intake) -> None:
-        for raw in filter(None, socket.frames()):
-            frame = load_object(raw) or {}
+    def _converse(self, socket: Socket, intake: Intake, gaps: Gaps) -> None:
+        gaps.reconnected()
+        for raw in socket.frames():
+            gaps.reachable()
+            frame = (raw and load_object(raw)) or {}
             if frame.get("type") == "disconnect":
                 if frame.get("reason") in ("warning", "refresh_requested"):
                     return
@@ -243,9 +268,7 @@ class Slack(Provider):
         return found
 
 
-def _capabilities(scopes: str | None, *, socket: bool) -> Capabilities:
-    granted = None if scopes is None else {scope.strip() for scope in scopes.split(",")}
-
+def _capabilities(granted: set[str] | None, *, socket: bool) -> Capabilities:
     def with_any(*needed: str) -> Support:
         held = granted is None or not granted.isdisjoint(needed)
         return "supported" if held else "permission-missing"
