@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from mako.template import Template  # type: ignore[import-untyped]
 from markupsafe import Markup, escape
 
+from botpost.conformance import vectors
 from botpost.conformance.review import drawing
 from botpost.conformance.review.book import Book, is_machine, verdict
 from botpost.conformance.review.citations import citation_problems
@@ -50,8 +51,6 @@ def write_report(
     book = Book(folder)
     copies, unused = read_copies(adrs, book.sources) if adrs else ({}, [])
     if scenarios is None:
-        from botpost.conformance import vectors
-
         scenarios = vectors.scenarios(book.spec)
     template = files(__package__).joinpath("report.html.mako").read_text(encoding="utf-8")
     page = Template(template, default_filters=["h"], strict_undefined=True).render(
