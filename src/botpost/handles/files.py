@@ -122,7 +122,7 @@ def _download(
         if transfer:
             transfer.cancel()
         cause = error.code if isinstance(error, Refused) else type(error).__name__
-        _log.warning("the download of %s stopped: %s", plan.request.file_id, cause)
+        _log.info("the download of %s stopped: %s", plan.request.file_id, cause)
         _give_up(hub, plan, folder, path, maybe_kept=whole)
         raise
     _log.info("downloaded %s: %d bytes", plan.request.file_id, transfer.size)
