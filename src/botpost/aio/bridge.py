@@ -7,8 +7,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from botpost.store.database import Database, Job
@@ -62,15 +61,15 @@ def awaited_as(
     return call
 
 
-@dataclass(frozen=True, slots=True)
-class _Reporter:
-    """Equal for one loop, so that a shared commit wakes that loop once."""
+@lru_cache(maxsize=8)
+def _reporter(loop: asyncio.AbstractEventLoop) -> Callable[[list[Job[Any]]], None]:
+    """One for each loop, so that a shared commit wakes that loop once."""
 
-    loop: asyncio.AbstractEventLoop
-
-    def __call__(self, jobs: list[Job[Any]]) -> None:
+    def report(jobs: list[Job[Any]]) -> None:
         with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
-            self.loop.call_soon_threadsafe(_wake, jobs)
+            loop.call_soon_threadsafe(_wake, jobs)
+
+    return report
 
 
 def _wake(jobs: list[Job[Any]]) -> None:
@@ -82,7 +81,7 @@ def _wake(jobs: list[Job[Any]]) -> None:
 async def commit(database: Database, job: Job[T]) -> T:
     """Join the next shared commit, with no thread of the caller's own."""
     loop = asyncio.get_running_loop()
-    job.report, job.waiter = _Reporter(loop), loop.create_future()
+    job.report, job.waiter = _reporter(loop), loop.create_future()
     database.submit(job)
     await job.waiter
     return job.result()
