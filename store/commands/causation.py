@@ -51,6 +51,7 @@ def _latest_since() -> Any:
         sa.select(event.from_bot, event.parent)
         .where(event.conversation == param("conversation"), event.id > param("after"))
         .where(schema.IN_LOG, event.provenance == "live")
+        .where(sa.or_(event.from_bot.is_(None), event.actor.is_(None)))  # not our other bots
         .order_by(event.id.desc())
         .limit(1)
     )
@@ -94,12 +95,19 @@ def link_siblings(tx: Tx, binding: Binding, name: str, native_id: str, output: i
 
 
 def _company() -> Any:
+    chain = schema.chain.c
+    # A late receipt or a new root changes the chain's cause, and never the event's.
+    root = sa.case((chain.message.is_(None), event.root), else_=chain.root)
+    its_chain = sa.and_(
+        chain.conversation == event.conversation, chain.native_id == event.native_id
+    )
     return (
         sa.select(attention.message)
         .join_from(schema.attention, schema.event, event.id == attention.message)
+        .outerjoin(schema.chain, its_chain)
         .where(schema.IS_WAITING, attention.conversation == param("conversation"))
         .where(attention.bot == param("bot"), attention.thread == param("thread"))
-        .where(sa.func.coalesce(event.root, event.id) == param("root"))
+        .where(sa.func.coalesce(root, event.id) == param("root"))
         .order_by(attention.message.desc())
         .limit(1)
     )

@@ -87,12 +87,12 @@ def link(tx: Tx, sighting: Sighting) -> None:
     assert part and binding
     echo.part = part.id
     tx.save(echo)
-    if part.native_id is None:
+    if part.native_id is None:  # a part that arrived twice still has one chain
         tx.update(schema.part, {"id": part.id}, native_id=echo.native_id)
-    output = chains.event(tx, part.id)
-    chain = chains.load(tx, echo.conversation, echo.native_id)
-    cause = Cause(output.root, output.hop or 0, output.parent, "output")
-    revisions.output(tx, revisions.Arrival(chain, output, binding, name, cause))
+        output = chains.event(tx, part.id)
+        chain = chains.load(tx, echo.conversation, echo.native_id)
+        cause = Cause(output.root, output.hop or 0, output.parent, "output")
+        revisions.output(tx, revisions.Arrival(chain, output, binding, name, cause))
     causation.link_siblings(tx, binding, name, echo.native_id, part.id)
     replies = tx.all(_replies, conversation=echo.conversation, native_id=echo.native_id)
     for reply in sorted(replies):

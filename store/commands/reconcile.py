@@ -88,7 +88,7 @@ def _recoveries() -> Any:
         sa.select(chain.conversation, chain.native_id, conversation.name)
         .join_from(schema.chain, schema.conversation, conversation.id == chain.conversation)
         .where(chain.recover_at <= param("now"), conversation.account + 0 == param("account"))
-        .order_by(chain.recover_at)
+        .order_by(chain.recover_at, chain.conversation, chain.native_id)
         .limit(1)
     )
 

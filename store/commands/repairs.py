@@ -28,7 +28,8 @@ DISMISSED = "dismissed"
 def resolve_send(tx: Tx, send_id: int, decision: str) -> str:
     """`confirm`, `resend` or `abandon`. Returns the send's state."""
     send = outbox.load(tx, send_id)
-    send.intent.epoch = tx.epoch  # a resend rests on today's authority
+    if decision == "resend":
+        send.intent.epoch = tx.epoch  # it rests on today's authority
     verdict = fence.check(tx, send)
     step = outbox.fire(
         tx,

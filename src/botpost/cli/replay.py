@@ -8,7 +8,8 @@ import typer
 
 from botpost.cli.terminal import brief, complain, printable
 from botpost.errors import Refused
-from botpost.statemachines.compiler import default_spec
+from botpost.statemachines.compiler import Spec, default_spec
+from botpost.statemachines.loader import SpecError
 
 if TYPE_CHECKING:
     from botpost.conformance.scenario import Played
@@ -26,8 +27,8 @@ def _summary(played: "Played") -> str:
     return " ".join(f"{key}={brief(value)}" for key, value in shown if value not in ([], {}))
 
 
-def _cited(rule: str) -> str:
-    return f"{rule} [{', '.join(default_spec().rules[rule].cite)}]"
+def _cited(spec: Spec, rule: str) -> str:
+    return f"{rule} [{', '.join(spec.rules[rule].cite)}]"
 
 
 def _decisive(played: "Played") -> list[str]:
@@ -36,7 +37,7 @@ def _decisive(played: "Played") -> list[str]:
     return [rule for rule in fired if rule.startswith(_MACHINES) and not rule.startswith(_ROUTINE)]
 
 
-def _transcribe(played: "Played") -> None:
+def _transcribe(spec: Spec, played: "Played") -> None:
     step = played.step
     fields = step.model_dump(by_alias=True, exclude_unset=True, exclude={"note", "expect"})
     if step.note:
@@ -46,7 +47,7 @@ def _transcribe(played: "Played") -> None:
     if summary := _summary(played):
         print(f"       -> {summary}")
     for rule in _decisive(played):
-        print(f"          {_cited(rule)}")
+        print(f"          {_cited(spec, rule)}")
 
 
 def _holds(path: Path, played: "Played") -> bool:
@@ -61,24 +62,28 @@ def replay(
     files: Annotated[list[Path], typer.Argument(help="Scenario files, in JSON Lines.")],
     db: Annotated[str | None, typer.Option(help="An empty store to use, and keep.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one result a step.")] = False,
+    spec: Annotated[
+        Path | None, typer.Option(exists=True, file_okay=False, help="An edited copy of spec/.")
+    ] = None,
 ) -> None:
     """Play scenarios on a real store. Exits 1 on a failed expectation, 2 on an unreadable line."""
-    from botpost.conformance import scenario
+    from botpost.conformance import check, scenario
 
     if db and files[1:]:
         raise typer.BadParameter("each file needs an empty store, so give one", param_hint="--db")
     held = True
     try:
+        rules = check.load_whole(spec) if spec else default_spec()
         for path, steps in [(path, scenario.read(path)) for path in files]:
             if not as_json:
                 print(printable(str(path)))
-            for played in scenario.play(steps, path, db):
+            for played in scenario.play(steps, path, db, spec=rules):
                 if as_json:
                     print(json.dumps(played.result))
                 else:
-                    _transcribe(played)
+                    _transcribe(rules, played)
                 held &= _holds(path, played)
-    except (scenario.Unplayable, Refused) as error:
+    except (scenario.Unplayable, SpecError, Refused) as error:
         complain(str(error))
         raise typer.Exit(2) from None
     raise typer.Exit(0 if held else 1)
@@ -101,6 +106,6 @@ def demo() -> None:
                 f"    {_summary(played)}", fg="yellow" if "code" in played.result else "green"
             )
             for rule in _decisive(played):
-                typer.secho(f"      {_cited(rule)}", dim=True)
+                typer.secho(f"      {_cited(default_spec(), rule)}", dim=True)
     typer.echo("\nEach rule is a line in spec/, and cites its clauses in spec/clauses.toml.")
     raise typer.Exit(0 if held else 1)
