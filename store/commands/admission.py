@@ -189,7 +189,7 @@ def place(
     if fresh or not tx.get(schema.placement, **key):
         tx.add(schema.placement, key)
     # A provider's mentions are native ids, which name no local actor.
-    mentioned = original.content.mentioned() if original.provenance == "local" else ()
+    mentioned = original.content.mentioned() if original.conversation == channel.id else ()
     for member, subscription in channel.members.items():
         bot = tx.directory.actors[member]
         if bot.kind == "bot" and bot is not skip:
