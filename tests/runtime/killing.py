@@ -123,7 +123,7 @@ def run(
     settle_seconds=60,
     seed=0,
 ):
-    """`folder` takes the platform's file and the hosts' log. `seed` fixes the traffic, not timing."""
+    """`folder` takes the platform's file and the hosts' log. `seed` fixes the traffic only."""
     log, rng, said, killed = Path(folder) / "platform.db", random.Random(seed), [], 0
     with (
         closing(Platform(log)) as platform,
