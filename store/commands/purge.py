@@ -31,6 +31,8 @@ class Target(NamedTuple):
     id: int
     """The send, the event, or the chain's conversation."""
     native_id: str = ""
+    recurs: bool = False
+    """Whether another batch may select it too: a chain with no original has no one event."""
 
 
 class Batch(NamedTuple):
@@ -102,9 +104,11 @@ def _target_of_selected(tx: Tx, chosen: Filters, row: Row) -> Target | None:
     """A message is selected by its original. What others attached to it is selected by itself."""
     if row.kind in ("message", "report"):
         return Target("chain", row.conversation, row.native_id)
-    message = row.native_id and chains.load(tx, row.conversation, row.native_id).message
+    if row.kind == "output":
+        return Target("send", row.id) if tx.get(schema.intent, id=row.id) else None
+    message = chains.load(tx, row.conversation, row.native_id).message
     if not message:
-        return target(tx, row.id)
+        return Target("chain", row.conversation, row.native_id, recurs=True)
     if tx.first(_selected(*chosen), after=message - 1, **chosen | {"last": message}):
         return None
     foreign = row.kind in ("evidence", "echo") or row.sender != chains.event(tx, message).sender

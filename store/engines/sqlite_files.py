@@ -87,7 +87,12 @@ def empty_log(driver: sqlite3.Connection, seconds: float) -> bool:
 
 def damage(driver: sqlite3.Connection) -> list[str]:
     """What SQLite's own checks find."""
-    found = [line for (line,) in driver.execute("PRAGMA integrity_check") if line != "ok"]
+    try:
+        found = [line for (line,) in driver.execute("PRAGMA integrity_check") if line != "ok"]
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_CORRUPT:
+            raise
+        return [str(error)]
     return found or [
         f"a row of {table} names a row of {parent} that is not there"
         for table, _row, parent, _key in driver.execute("PRAGMA foreign_key_check").fetchmany(100)

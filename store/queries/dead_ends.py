@@ -13,6 +13,7 @@ from botpost.store.commands import chains, fence, outbox
 from botpost.store.commands.repairs import DISMISSED
 from botpost.store.directory import EVERY, LOCAL, Binding
 from botpost.store.queries import entries, lookup
+from botpost.store.queries.sends import rule_name
 from botpost.store.statements import Row, Statement, param
 from botpost.store.transaction import Tx
 
@@ -41,7 +42,7 @@ def _owner(tx: Tx, conversation: int) -> Binding | None:
 def _refresh(tx: Tx, conversation: int, id: int) -> list[Remedy]:
     binding = _owner(tx, conversation)
     can = binding and binding.capabilities.fetch == "supported"
-    return [_remedy("fetch it from the provider", "refresh", id)] if can else []
+    return [_remedy("fetch it from the provider", "refresh", f"{lookup.OURS}{id}")] if can else []
 
 
 def _reauthorize(tx: Tx, bot: int, conversation: Row, kind: str = "receive") -> Iterator[Remedy]:
@@ -54,6 +55,25 @@ def _reauthorize(tx: Tx, bot: int, conversation: Row, kind: str = "receive") -> 
     elif binding and not binding.holds(conversation.name, kind):
         there = f"--account={binding.name}", f"--conversation={conversation.name}"
         yield _remedy("first, restore the Grant", "restore", *there)
+
+
+def _last_turn_note() -> Any:
+    item, turn = schema.turn_item.c, schema.turn.c
+    latest = sa.select(sa.func.max(turn.id + 0)).where(
+        item.message == param("message"), turn.id == item.turn, turn.bot == param("bot")
+    )
+    of_turn = journal.subject == latest.scalar_subquery(), journal.kind == "turn"
+    return schema.journal.select().where(*of_turn).order_by(journal.id.desc()).limit(1)
+
+
+def why_parked(tx: Tx, row: Row) -> str:
+    """Where its turn parked it, the turn's own end says more than the message's rule."""
+    rule = tx.spec.rules.get(rule_name(tx, row.rule))
+    note = rule and not rule.why and tx.first(_last_turn_note, message=row.message, bot=row.bot)
+    if not note:
+        return entries.why(tx, row.rule)
+    detail = f" ({note.detail})" if note.detail else ""
+    return f"Turn {note.subject} ended: {entries.why(tx, note.rule)}{detail}"
 
 
 # One of each kind.
@@ -70,7 +90,7 @@ def of_attention(tx: Tx, row: Row) -> DeadEnd | None:
         return None
     first = _reauthorize(tx, row.bot, tx.one(schema.conversation, id=row.conversation))
     again = _remedy("offer it to a new turn", "requeue", row.message, bot)
-    reason = entries.why(tx, row.rule)
+    reason = why_parked(tx, row)
     return _dead_end(tx, "parked", row.message, reason, *first, again, leave, bot=row.bot)
 
 

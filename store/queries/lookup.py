@@ -1,5 +1,6 @@
 """Finding what an operator means by an id: a provider's, or one of ours."""
 
+import re
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -11,6 +12,10 @@ from botpost.store.statements import Row, param
 from botpost.store.transaction import Tx
 
 place, event = schema.conversation.c, schema.event.c
+
+OURS = "id:"
+"""Before digits, says that they are our id. Bare digits may also be a provider's."""
+_OUR_ID = re.compile(f"({OURS})?([0-9]{{1,18}})")
 
 
 class Where(NamedTuple):
@@ -54,15 +59,16 @@ def is_within(tx: Tx, row: Row, name: str, account: str | None, conversation: st
 
 
 def candidates(tx: Tx, id: str | int, account: str | None, conversation: str | None) -> list[int]:
-    """An event of each message that the id may mean. An integer is ours; digits may be either."""
+    """An event of each message that the id may mean. An integer is ours."""
+    if isinstance(id, int):
+        return [row.id for row in tx.all(_event, id=id)]
     found = []
-    if isinstance(id, str):
+    narrowed = account is not None or conversation is not None
+    ours = None if narrowed else _OUR_ID.fullmatch(id)
+    if not (ours and ours[1]):
         rows = tx.all(_identities, native_id=id)
         found = [r.event for r in rows if is_within(tx, r, r.name, account, conversation)]
-        narrowed = account is not None or conversation is not None
-        id = -1 if narrowed or not (id.isascii() and id.isdigit() and len(id) < 19) else int(id)
-    if tx.first(_event, id=id):
-        found.append(id)
+    found += candidates(tx, int(ours[2]), None, None) if ours else []
     return [event_id for event_id in dict.fromkeys(found) if event_id]
 
 
@@ -75,6 +81,7 @@ def find(tx: Tx, id: str | int, account: str | None, conversation: str | None) -
     if not found:
         raise not_found("message", id)
     if found[1:]:
-        advice = f"{id!r} names {len(found)} messages. Name its conversation, or use our id."
+        choices = " or ".join(f"{OURS}{one}" for one in found[:5])
+        advice = f"{id!r} names {len(found)} messages. Name its conversation, or use {choices}."
         raise Refused("ambiguous-id", advice, ids=found)
     return found[0]

@@ -56,7 +56,7 @@ def _story(tx: Tx, event_id: int) -> Story:
         None if first.kind != "output" and first.provenance == "local" else native_id,
         *lookup.where(tx, row.conversation),
         state,
-        tuple([_verdict(tx, row) for row in weighed if not own] or [verdict]),
+        tuple([_verdict(tx, chain, row) for row in weighed if not own] or [verdict]),
         tuple(sorted(told, key=lambda entry: entry.at)),
         tuple(filter(None, _dead_ends(tx, chain, weighed, sends))),
     )
@@ -148,7 +148,7 @@ def _dead_ends(
 # Where it stands.
 
 
-def _verdict(tx: Tx, row: Row) -> str:
+def _verdict(tx: Tx, chain: Chain, row: Row) -> str:
     bot, meaning = _bot(tx, row.bot), tx.spec.tables["attention"].states[row.state]
     if reply := health.reply_to(tx, row):
         did = "replied" if reply.state == "accepted" else f"wrote a reply, which is {reply.state}"
@@ -157,6 +157,10 @@ def _verdict(tx: Tx, row: Row) -> str:
         return f"{bot} has not replied yet. {_pause(tx, row.conversation) or _wait(tx, row)}"
     if row.state == "claimed":
         return f"{bot} has not replied yet. {meaning}"
+    if row.state == "parked":
+        return f"{bot} did not reply, and it is parked. {dead_ends.why_parked(tx, row)}"
+    if row.state == "withdrawn":
+        return f"{bot} did not reply. It was {chain.state}."
     by_admission = row.state in ("ignored", "context", "limited")
     why = entries.why(tx, row.decided_by if by_admission else row.rule)
     return f"{bot} did not reply. {why or meaning}"

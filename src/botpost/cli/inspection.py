@@ -24,7 +24,8 @@ def _print_entries(entries: Sequence[Entry]) -> None:
         details = " ".join(filter(None, (text, entry.detail)))
         say(f"{when(entry.at)}  {what}{': ' if details else ''}{details}")
         if entry.rule:
-            say(f"{'':22}  {entry.rule} [{', '.join(entry.clauses)}] {entry.why}".rstrip())
+            why = "" if entry.why in details else entry.why
+            say(f"{'':22}  {entry.rule} [{', '.join(entry.clauses)}] {why}".rstrip())
 
 
 @app.command()

@@ -73,8 +73,9 @@ def print_dead_ends(db: str, dead_ends: Iterable[DeadEnd]) -> None:
         labels = end.kind, end.id, where, end.bot and f"for {end.bot}", end.at and when(end.at)
         say()
         say(f"{' '.join(map(str, filter(None, labels)))}: {end.reason}")
+        width = max(len(remedy.does) for remedy in end.remedies) + 1
         for remedy in end.remedies:
-            say(f"    {command(db, remedy.command)}  # {remedy.does}")
+            say(f"  {remedy.does + ':':{width}}  {command(db, remedy.command)}")
 
 
 @contextmanager

@@ -88,7 +88,7 @@ class Upkeep(Handle):
         while after is not None:
             targets, after = self._db.read(purge.next_batch, chosen, after)
             if batch := [target for target in dict.fromkeys(targets) if target not in seen]:
-                seen.update(batch)
+                seen.update(target for target in batch if target.recurs)
                 yield batch
             if progress:
                 progress(int(after or chosen["last"]), int(chosen["last"]))
