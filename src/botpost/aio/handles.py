@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Self, TypeVar
 
 from botpost.aio.bridge import Awaited, awaited, awaited_as, commit
+from botpost.aio.transfers import awaited_transfer
 from botpost.events import Event
 from botpost.handles import account, actors, operator, turn
 from botpost.provider import Capabilities
@@ -104,7 +105,7 @@ class Turn(Awaited[turn.Turn]):
     assign = awaited_as(Assignment, turn.Turn.assign)
     import_file = awaited(turn.Turn.import_file)
     reply_file = awaited(turn.Turn.reply_file)
-    save = awaited(turn.Turn.save)
+    save = awaited_transfer(turn.Turn.save)
     workspace = awaited(turn.Turn.workspace)
     observe = awaited(turn.Turn.observe)
     renew = awaited(turn.Turn.renew)
@@ -149,7 +150,7 @@ class Operating(Awaited[_O]):
     backup = awaited(operator.Operator.backup)
     damage = awaited(operator.Operator.damage)
     detail = awaited(operator.Operator.detail)
-    download = awaited(operator.Operator.download)
+    download = awaited_transfer(operator.Operator.download)
     find = awaited(operator.Operator.find)
     purge = awaited(operator.Operator.purge)
     restore_workspace = awaited(operator.Operator.restore_workspace)
