@@ -11,6 +11,7 @@ from botpost.conformance.stage import Result, Stage
 from botpost.conformance.steps.base import parse
 from botpost.errors import invalid
 from botpost.provider import Outgoing
+from botpost.statemachines.compiler import Step
 from botpost.store.database import Commit
 
 _MAX_COMMITS_A_STEP = 1_000
@@ -28,6 +29,7 @@ class Judge:
         self.stage, self.oracle = stage, Oracle()
         self.expected: Result = {}
         """The oracle's result for the latest step."""
+        self.fired: list[Step] = []
         empty = stage.post._db.read(Snapshot)
         self._run = Run(empty, empty, stage.post._db.setting.policy, found=empty.view())
         self._commits = 0
@@ -36,12 +38,13 @@ class Judge:
         stage.judge = self
 
     def heard(self, commit: Commit) -> None:
+        self.fired += commit.steps
         self._commits += bool(commit.seconds)
         if self._commits > _MAX_COMMITS_A_STEP:
             raise Runaway
 
     def play(self, line: Mapping[str, Any]) -> Result:
-        step, self._commits = parse(line), 0
+        step, self._commits, self.fired = parse(line), 0, []
         try:
             self.expected = self.oracle.play(line)
         except Unmodelled as gap:
@@ -75,6 +78,8 @@ class Judge:
         if vars(run.after) != vars(run.before):
             run.found = run.after.view()
             yield from check_store(post)
+        if line["do"] == "drained":
+            run.dead_ends = {dead_end.id for dead_end in post.status(limit=10_000).dead_ends}
         for check in traced.CHECKS:
             yield from (Violation(check.__name__, fault) for fault in check(run))
         for kind, expected in run.expected.items():

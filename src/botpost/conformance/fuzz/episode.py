@@ -4,14 +4,16 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import cache
+from importlib import import_module
 from pathlib import Path
+from secrets import token_hex
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from botpost.conformance.fuzz.player import Line
 from botpost.conformance.judge import Judge
 from botpost.conformance.stage import Stage
-from botpost.errors import InvalidInput
+from botpost.errors import InvalidInput, Refused
 from botpost.post import open as open_store
 from botpost.statemachines.compiler import Spec
 
@@ -32,6 +34,33 @@ def sqlite_store() -> Iterator[Path]:
     with TemporaryDirectory() as folder:
         (path := Path(folder) / "fuzz.db").write_bytes(_template())
         yield path
+
+
+def postgres_stores(server: str) -> Stores:
+    """Each store is a new database on that server, and is dropped. No other one is touched."""
+    import_module("botpost.store.engines.postgres")  # says which extra is missing, if one is
+    import psycopg
+
+    def run(statement: str) -> None:
+        try:
+            with psycopg.connect(server, autocommit=True) as connection:
+                connection.execute(statement)
+        except psycopg.Error as error:  # its text might repeat the URL's password
+            advice = (
+                f"Check the URL, and that its role may create databases ({type(error).__name__})."
+            )
+            raise Refused("store-unavailable", advice) from None
+
+    @contextmanager
+    def scratch() -> Iterator[str]:
+        name = f"botpost_fuzz_{token_hex(8)}"
+        run(f"CREATE DATABASE {name}")
+        try:  # libpq lets the last `dbname` win
+            yield f"{server}{'&' if '?' in server else '?'}dbname={name}"
+        finally:
+            run(f"DROP DATABASE {name} WITH (FORCE)")
+
+    return scratch
 
 
 class Failure(AssertionError):
@@ -67,16 +96,16 @@ class Episode:
             self.judge = Judge(stack.enter_context(closing(stage)))
             self.close = stack.pop_all().close
         self.lines: list[Line] = []
-        self.fired: dict[str, int] = {}
-        """Each rule, and how many steps it took to fire it."""
+        self.fired: dict[tuple[str, str], int] = {}
+        """Each rule with a state that it fired in, and how many steps that took."""
 
     def play(self, lines: Iterable[Line]) -> None:
         """Raises `Failure`."""
         for line in lines:
             self.lines.append(line)
             result = self.judge.play(line)
-            for rule in result["rules"]:
-                self.fired.setdefault(rule, len(self.lines))
+            for step in self.judge.fired:
+                self.fired.setdefault((step.rule, step.source), len(self.lines))
             if result["violations"]:
                 raise Failure(self.lines, result["violations"], self.judge.expected)
 

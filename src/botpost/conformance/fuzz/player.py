@@ -21,7 +21,8 @@ MOVES: dict[str, list[tuple[Move, float]]] = {}
 ANSWERS = "accepted", "acknowledged", "not-sent", "rejected", "timeout", "crash"
 _AWKWARD_IDS = (
     "0", "007", "1700000000.000100", "9007199254740993", " ", "a b", "A", "a", "é", "e\u0301",
-    "'; --", '"', "%", "_", "\\", ":x", "%(x)s", "{0}", "\n", "群", "🧵", "\u202eabc", "null", "x" * 40,
+    "'; --", '"', "%", "_", "\\", ":x", "%(x)s", "{0}", "\n", "群", "🧵", "\u202eabc",
+    "null", "x" * 40,
 )  # fmt: skip
 _AWKWARD_TEXTS = (
     *_AWKWARD_IDS, "\0", "a\0", "a\ufffd", "a\udc80", "<!channel> & <@U>", "STRASSE straße",
@@ -55,8 +56,8 @@ class Player:
         self.bots = ["ada", "bob", "cy"][: random.choice((1, 1, 2, 2, 3))]
         self.conversations = self._names[-random.choice((1, 1, 1, 2, 3)) :]
         self.channels = ["room", self._names[-4]][: random.choice((0, 1, 1, 2))]
-        self.answers = [random.choice((0, 1, 1, 5)) for _ in ANSWERS[:-1]]
-        self.answers = [self.answers[0] + 0.3, *self.answers[1:], random.choice((0, 0, 0.5))]
+        faults = [random.choice((0, 1, 1, 5)) for _ in ANSWERS[1:-1]]
+        self.answers = [random.choice((0.3, 1, 5)), *faults, random.choice((0, 0, 0.5))]
         self.weights = {
             family: {
                 function: random.choice((1, 1, 2, 5)) * (1 + share)
@@ -121,7 +122,7 @@ class Player:
             yield {"do": "channel", "channel": channel, "humans": ["hal"], "bots": self.bots}
         for number in range(self.any(1, 1, 1, 2, 2, 3)):
             bot, name = self.bots[number % len(self.bots)], f"acct{number}"
-            line = {"do": "account", "account": name, "bot": bot, "self": f"U{number}"}
+            line: Line = {"do": "account", "account": name, "bot": bot, "self": f"U{number}"}
             line |= {"order": self.any("version", "version", "time", "none")}
             line |= {"context": self.chance(0.5), "grant": self.chance(0.93)}
             line |= {"channel": "room"} if self.channels and self.chance(0.25) else {}

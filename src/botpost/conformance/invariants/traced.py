@@ -1,4 +1,4 @@
-"""The invariants that take a run to judge. Each looks at the step just played, and yields faults."""
+"""The invariants that take a run to judge. Each yields the faults of the latest step."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -11,7 +11,8 @@ from botpost.store.statements import Row
 
 _CONTENT = "text", "mentions", "files"
 _ADDRESSED = {"human-dm", "bot-dm", "mention", "reply", "report"}
-_SHOWN_TO_OPERATOR = "failed", "expired", "grant-revoked", "unknown", "abandoned"
+_STUCK = "failed", "expired", "grant-revoked", "unknown"
+_ENDED_UNSENT = *_STUCK, "abandoned"
 
 
 @dataclass(slots=True)
@@ -38,6 +39,8 @@ class Run:
     found: View = field(default_factory=dict)
     expected: View = field(default_factory=dict)
     """The store's view after the step, and the oracle's."""
+    dead_ends: set[int | None] = field(default_factory=set)
+    """The messages and sends on the operator's list, at a `drained` step."""
 
     def part(self, request: Request) -> tuple[Row, Row]:
         """The part that a request carried, and its send."""
@@ -59,8 +62,12 @@ def differences(expected: Mapping[str, Any], found: Mapping[str, Any]) -> Iterat
                 yield f"{key!r} should be {expected.get(key)!r}, and is {found.get(key)!r}"
 
 
-def _content(event: Row) -> list[str | None]:
-    return [getattr(event, column) or None for column in _CONTENT]
+def _content(revision: Row, original: Row) -> tuple[str, str | None, str | None]:
+    return (
+        revision.text or "",
+        revision.mentions,
+        (original if revision.keeps_files else revision).files,
+    )
 
 
 def originals_never_change(run: Run) -> Iterator[str]:
@@ -81,8 +88,9 @@ def no_outdated_send(run: Run) -> Iterator[str]:
     for part, send in map(run.part, run.requests):
         for tie in (tie for tie in run.after.ties if tie.intent == send.id):
             heads = run.after.heads(run.after.chain_of[tie.message])
-            seen = _content(run.after.events[tie.observed])
-            if not heads or (part.number == 1 and any(_content(head) != seen for head in heads)):
+            original, seen = run.after.events[tie.message], run.after.events[tie.observed]
+            contents = {_content(revision, original) for revision in (seen, *heads)}
+            if not heads or (part.number == 1 and len(contents) > 1):
                 yield f"send {send.id} left, though message {tie.message} had changed"
 
 
@@ -138,17 +146,19 @@ def _replies(store: Snapshot, row: Row) -> list[Row]:
 
 
 def every_message_ends(run: Run) -> Iterator[str]:
-    """`left` and `twice` are judged at every step, and the rest at a `drained` step."""
+    """Leaving a message and answering twice are judged at every step, the rest once `drained`."""
     for row, _ in _changed_attention(run):
         knowingly = run.line["do"] in ("finish", "dismiss")
-        if row.state == "left" and not knowingly:
-            if not any(send.state in _SHOWN_TO_OPERATOR for send in _replies(run.after, row)):
-                yield f"message {row.message} was left, and nobody was told"
+        shown = (send.state in _ENDED_UNSENT for send in _replies(run.after, row))
+        if row.state == "left" and not knowingly and not any(shown):
+            yield f"message {row.message} was left, and nobody was told"
     if run.requests:
         yield from _answered_twice(run)
     if run.line["do"] == "drained":
+        unsent = (s for s in run.after.sends.values() if s.state in ("pending", "in-flight"))
+        yield from (f"send {send.id} is still {send.state}" for send in unsent)
         for row in run.after.attention.values():
-            if _ADDRESSED & set(json.loads(row.reasons or "[]")) and not _has_ended(run.after, row):
+            if _ADDRESSED & set(json.loads(row.reasons or "[]")) and not _has_ended(run, row):
                 yield f"message {row.message} is still {row.state} for bot {row.bot}"
 
 
@@ -159,14 +169,16 @@ def _answered_twice(run: Run) -> Iterator[str]:
             yield f"message {row.message} was answered by sends {sends}"
 
 
-def _has_ended(store: Snapshot, row: Row) -> bool:
-    if row.state in ("answered", "amended"):
-        return any(
-            send.state in ("accepted", *_SHOWN_TO_OPERATOR) or (send.part > 1 and not send.deadline)
-            for send in _replies(store, row)
-        )
+def _has_ended(run: Run, row: Row) -> bool:
+    if row.state in ("parked", "limited", "held"):
+        return row.message in run.dead_ends
     if row.state in ("context", "settled", "discarded"):  # the sender was told: ruling 28
-        return bool(store.events[row.message].from_bot)
+        return bool(run.after.events[row.message].from_bot)
+    replies = _replies(run.after, row)
+    if any(send.state in _STUCK and send.id not in run.dead_ends for send in replies):
+        return False
+    if row.state in ("answered", "amended"):  # one that was cut short has still answered
+        return any(send.state in ("accepted", *_ENDED_UNSENT) or send.part > 1 for send in replies)
     return row.state not in ("waiting", "claimed")
 
 

@@ -52,7 +52,7 @@ def _show_in(w: World, channel: Place, message: Message) -> dict[str, str | None
     for name, bot in w.bots.items():
         if name in channel.members and not (message.place.owner and message.place.owner.bot is bot):
             reasons = (
-                {"mention"} if message.kind != "inbound" and name in message.mentioned else set()
+                {"mention"} if message.place is channel and name in message.mentioned else set()
             )
             reasons |= {"reply"} if name == answered else set()
             lane = Lane(bot, channel, None)
@@ -66,7 +66,7 @@ def _grounds(message: Message, lane: Lane, reasons: set[str], subscription: str)
     held = {"none": set(), "mentions": reasons, "all": reasons | {"subscription"}}[subscription]
     grounds = {reason: bot.wake.get(_SETTING.get(reason, reason), "now") for reason in held}
     where = {"conversation" if account else "channel": lane.place.name, "sender": chain.author}
-    where["account"] = account and account.name
+    where["account"] = account.name if account else None
     for name, trigger in bot.triggers.items():
         shown = chain.heads()[-1].content if chain.edited else chain.original
         conditions = trigger.keys() - {"name", "wake", "contains"}

@@ -74,15 +74,11 @@ def _authorize(w: World, source: Message | None, file: str, turn: Turn | None) -
     return source.chain.files()[file]
 
 
-def _lapse(w: World) -> None:
-    w.downloads = {key: d for key, d in w.downloads.items() if d.until is None or w.now < d.until}
-
-
 def _acquire(w: World, source: Message | None, turn: Turn | None, fields: dict[str, Any]) -> Result:
     """The bytes are downloaded once, whoever asks and however often."""
     file = str(fields["file"])
     name, key = _authorize(w, source, file, turn), (found(source), file)
-    _lapse(w)
+    w.drop_silent_downloads()
     if key not in w.downloads:
         mine = w.downloads[key] = Download(w.now + w.policy.attempt_seconds)
         try:
@@ -168,7 +164,7 @@ def select(w: World, bot: Bot, path: str) -> Selection:
     _open_workspace(bot, write=False)
     if not bot.active:
         raise Refusal("grant-revoked")
-    _lapse(w)
+    w.drop_silent_downloads()
     if path.startswith(("/", "../")):
         raise Refusal("outside-workspace")
     if path not in bot.folder:

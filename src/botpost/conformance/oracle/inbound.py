@@ -272,7 +272,7 @@ def _adopt(w: World, output: Message, part: Part) -> None:
 
 @step("present")
 def present(w: World, account: str | None = None, fetch: str = "found", **fields: Any) -> None:
-    event = _event(w, w.account(account), fields) | {"gone": fetch == "gone"}
+    event = _event(w, w.account(account), fields | {"gone": fetch == "gone"})
     answer = None if fetch == "fails" else event
     w.account(account).present[event["conversation"], event["id"]] = answer
 

@@ -96,6 +96,8 @@ def purge(w: World, dry_run: bool = False, **fields: Any) -> Result:
     flying = bool(send and send.state == "in-flight")
     if not (dry_run or flying):
         _erase_send(w, send) if send else _erase(w, found(message))
+    if not dry_run:
+        w.drop_silent_downloads()
     counts = {"messages": int(not send), "sends": int(bool(send) and not flying)}
     return {"outcome": "counted" if dry_run else "purged", "in_flight": int(flying), **counts}
 

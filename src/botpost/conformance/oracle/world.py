@@ -361,8 +361,16 @@ class World:
         return known or Place(name, account, account.self_id)
 
     def keep(self, place: Place) -> Place:
-        self.places[place.owner and place.owner.name, place.self_id, place.name] = place
+        self.places[place.owner.name if place.owner else None, place.self_id, place.name] = place
         return place
+
+    def drop_silent_downloads(self) -> None:
+        alive = (
+            item
+            for item in self.downloads.items()
+            if item[1].until is None or self.now < item[1].until
+        )
+        self.downloads = dict(alive)
 
     def outcome(self, outcome: str) -> Result:
         return {"outcome": outcome, "woke": sorted(self.woke)}

@@ -67,8 +67,9 @@ class Account(ByBot):
             channel=self.channel,
         )
         before = stage.accounts.get(self.account)
-        changed = before and before.handle.self_id != handle.self_id
-        former = before and (before.handle if changed else before.former)
+        former = None
+        if before:
+            former = before.former if before.handle.self_id == handle.self_id else before.handle
         stage.accounts[self.account] = Cast(provider, self.provider, handle, former)
 
 

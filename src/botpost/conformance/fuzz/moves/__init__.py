@@ -1,5 +1,5 @@
 """The fuzzer's moves, by who makes them. A move yields steps, and sees what each has done."""
 
-from botpost.conformance.fuzz.moves import bots, operators, providers, sending
+from botpost.conformance.fuzz.moves import bots, drills, operators, providers, sending
 
-__all__ = ["bots", "operators", "providers", "sending"]
+__all__ = ["bots", "drills", "operators", "providers", "sending"]

@@ -105,6 +105,7 @@ def reconnect(p: Player) -> Lines:
     line = p.declared[p.account().name]
     if p.chance(0.5):
         yield from _for_a_while(p, line | {"self": line["self"] + "x"}, line)
+        yield providers.original(p, p.world.account(line["account"])) | {"former": True}
         yield {"do": "restore", "account": line["account"]}
     else:
         lost = dict.fromkeys(("reply", "post"), "permission-missing")

@@ -45,13 +45,13 @@ def chatter(p: Player) -> Lines:
 
 
 def target(p: Player) -> Line:
-    """A message to revise: one that a turn or a send depends on, any other, or one still to come."""
+    """A message to revise: one that a turn or send depends on, another, or one still to come."""
     w = p.world
     known = [m for place in w.places.values() if place.account for m in place.messages.values()]
     known = sorted((m for m in known if m.kind in ("inbound", "output")), key=lambda m: m.number)
     known = [m for m in known if not m.id.startswith("rev ")]
-    in_use = [m for thing in (*w.sends[-2:], *w.turns[-1:]) for m in thing.sources if m in known]
-    in_use += [m for turn in w.turns[-1:] for m in turn.context if m in known]
+    in_use = [m for send in w.sends[-2:] for m in send.sources if m in known]
+    in_use += [m for turn in w.turns[-1:] for m in (*turn.context, *turn.sources) if m in known]
     if p.delayed and p.chance(0.3):
         line = p.delayed[-1]
     elif known and not (p.often("early") and p.chance(0.5)):
@@ -132,7 +132,7 @@ def edited_copy_first(p: Player) -> Lines:
 def bad_delivery(p: Player) -> Lines:
     field = p.any("id", "conversation", "sender", "thread")
     value = p.any("", 1.5, "x" * 513, "a\0b", "\ud800", 2**70)
-    yield original(p, p.account()) | p.any({field: value}, {field: value}, {"former": True})
+    yield original(p, p.account()) | {field: value}
 
 
 def output_id(p: Player) -> str:
@@ -172,7 +172,7 @@ def answer_output(p: Player) -> Lines:
     """A reply to our output, a foreign bot that follows it, or its copy on another account."""
     account, place = _our_place(p)
     line, other = original(p, account) | place, p.account()
-    seen = {"account": other.name, "id": output_id(p), "sender": account.self_id}
+    seen: Line = {"account": other.name, "id": output_id(p), "sender": account.self_id}
     seen |= {"mentions": [other.self_id]}
     reply = {"reply_to": output_id(p), "direct": False, "mentions": []}
     taken = {"id": output_id(p)}
@@ -202,9 +202,9 @@ def stay_unchanged(p: Player, sources: list[Message]) -> Lines:
     """Let the fetch before a reply succeed."""
     for source in sources:
         account = source.place.account
-        if account and source.kind == "inbound" and not authority.can(account, "edits"):
-            if (source.place.name, source.id) not in account.present and p.chance(0.8):
-                yield _as_stored(p, where(source)) | {"do": "present"}
+        silent = account and source.kind == "inbound" and not authority.can(account, "edits")
+        if account and silent and (source.place.name, source.id) not in account.present:
+            yield _as_stored(p, where(source)) | {"do": "present"}
 
 
 @move("provider", 0.25)

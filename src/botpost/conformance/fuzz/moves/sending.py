@@ -105,7 +105,7 @@ def drain(p: Player) -> Lines:
         name = {"account": place.owner.name, "conversation": place.name} if place.owner else {}
         yield {"do": "pause", "on": False, **(name or {"channel": place.name})}
     for _ in range(len(w.attention) + len(w.sends) + 10):
-        lanes = [lane for lane in (*w.alarms, *(t.lane for t in w.turns if t.live))]
+        lanes = [*w.alarms, *(turn.lane for turn in w.turns if turn.live)]
         lanes = [lane for lane in lanes if not lane.place.paused]
         unsent = [s for s in w.sends if s.state in ("pending", "in-flight") or s.due is not None]
         if not lanes and all(send.state == "unknown" for send in unsent):

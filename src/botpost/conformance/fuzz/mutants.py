@@ -1,0 +1,132 @@
+"""Wrong specs, and the proof that the judge notices them.
+
+A mutant changes one rule. It is killed if the oracle or an invariant objects when a fuzzed episode
+that fired that rule is played under it. No expectation ever comes from the mutated table.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from typing import Any
+
+from botpost.conformance.fuzz.episode import Episode, Failure, replay
+from botpost.conformance.fuzz.player import Line
+from botpost.statemachines.compiler import Spec
+from botpost.statemachines.loader import Rule, Table
+
+_ACTION = "to", "do", "outcome", "refuse"
+_EPISODES_A_MUTANT = 40
+
+Change = tuple[str, str, dict[str, Any]]
+"""A kind, a description, and the rule's new fields."""
+
+
+@dataclass(frozen=True)
+class Mutant:
+    rule: str
+    kind: str
+    change: str
+    mutated: Rule
+
+    def __str__(self) -> str:
+        return f"{self.rule}: {self.kind} {self.change}"
+
+    def spec(self, base: Spec) -> Spec:
+        machine, event, name = self.rule.split(".")
+        table = base.tables[machine]
+        rules = table.on | {event: table.on[event] | {name: self.mutated}}
+        spec = Spec({**base.tables, machine: table.model_copy(update={"on": rules})})
+        others = {rule.rpartition(".")[0] for rule in base.rules} - {f"{machine}.{event}"}
+        spec.update({key: base[key] for key in others})  # compiled once, for all mutants
+        return spec
+
+
+def _targets(table: Table, rule: Rule) -> Iterator[Change]:
+    """A refused command is rolled back, so a refusal has no target to get wrong."""
+    if rule.to and set(rule.sources) != {rule.to}:
+        yield "target", f"stays instead of going to {rule.to}", {"to": None}
+    states = [state for state in table.states if state != table.initial] or [table.initial]
+    start = next((states.index(s) for s in (rule.to, *rule.sources) if s in states), -1)
+    for other in states[start + 1 :] + states[: start + 1]:
+        if other != rule.to and rule.sources != (other,) and table.states.keys() - {other}:
+            yield from [("target", f"goes to {other}", {"to": other})] * (not rule.refuse)
+            return
+
+
+def _answers(table: Table, rule: Rule, siblings: list[Rule]) -> Iterator[Change]:
+    refusals = [code for code in table.refusals if code != rule.refuse]
+    if rule.refuse:
+        yield "refusal", f"drops {rule.refuse}", {"refuse": None}
+        yield from (("refusal", f"becomes {code}", {"refuse": code}) for code in refusals[:1])
+    elif code := next((sibling.refuse for sibling in siblings if sibling.refuse), None):
+        yield "refusal", f"adds {code}", {"refuse": code}
+    if rule.outcome:
+        other = next((s.outcome for s in siblings if s.outcome not in (None, rule.outcome)), None)
+        yield "outcome", f"becomes {other}" if other else "is dropped", {"outcome": other}
+
+
+def _guards(table: Table, event: str, rule: Rule) -> Iterator[Change]:
+    """With one fact or the state misjudged, the rule's cells fall to a neighbour."""
+    cell = next(table.cells(event, rule))
+    misjudged = [("state", state, cell.facts) for state in table.states if rule.sources]
+    misjudged += [
+        (fact, cell.state, {**cell.facts, fact: value})
+        for fact in rule.when
+        for value in table.facts[fact]
+    ]
+    done = set()
+    for what, state, facts in misjudged:
+        for name, other in table.on[event].items():
+            covers = state in (other.sources or table.states) and other.matches(facts)
+            action = {part: getattr(other, part) for part in _ACTION}
+            differs = any(getattr(rule, part) != value for part, value in action.items())
+            if covers and differs and not other.never and what not in done:
+                done.add(what)
+                yield "guard", f"on {what} falls to {name}", action
+
+
+def mutants(spec: Spec) -> Iterator[Mutant]:
+    for name, rule in spec.rules.items():
+        machine, event, _ = name.split(".")
+        table, seen = spec.tables[machine], [rule]
+        effects = (
+            ("effect", f"drops {effect}", {"do": tuple(e for e in rule.do if e != effect)})
+            for effect in rule.do
+        )
+        for kind, change, fields in (
+            ()
+            if rule.never
+            else (
+                *_targets(table, rule),
+                *effects,
+                *_answers(table, rule, [*table.on[event].values()]),
+                *_guards(table, event, rule),
+            )
+        ):
+            if (mutated := rule.model_copy(update=fields)) not in seen:
+                seen.append(mutated)
+                yield Mutant(name, kind, change, mutated)
+
+
+@dataclass
+class Corpus:
+    """Episodes that the judge passed, by the rules that they fired and the states they fired in."""
+
+    index: dict[str, dict[str, list[tuple[int, list[Line]]]]] = field(default_factory=dict)
+
+    def add(self, episode: Episode) -> None:
+        for (rule, state), steps in episode.fired.items():
+            self.index.setdefault(rule, {}).setdefault(state, []).append((steps, episode.lines))
+
+    def firing(self, rule: str) -> Iterable[list[Line]]:
+        """The soonest from each state first."""
+        by_state = (
+            sorted(found, key=lambda f: f[0]) for found in self.index.get(rule, {}).values()
+        )
+        mixed = (entry[1] for row in zip_longest(*by_state) for entry in row if entry)
+        return list({id(lines): lines for lines in mixed}.values())[:_EPISODES_A_MUTANT]
+
+    def kill(self, mutant: Mutant, base: Spec) -> Failure | None:
+        spec = mutant.spec(base)
+        verdicts = (replay(lines, spec=spec) for lines in self.firing(mutant.rule))
+        return next(filter(None, verdicts), None)
