@@ -159,6 +159,7 @@ def keep(tx: Tx, send: Outbound) -> None:
     intent, token = send.intent, tx.token()
     ids = [chains.append(tx, draft, intent.rule) for draft in send.drafts]
     intent.id = ids[0]
+    tx.save(intent)  # before its parts, so that their keys never dangle
     for number, part in enumerate(ids, 1):
         row = {"id": part, "intent": intent.id, "number": number, "key": f"{token}-{part}"}
         tx.add(schema.part, row)
