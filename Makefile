@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-slow test-live test-postgres soak bench bench-quick bench-docs migration
+.PHONY: demo test lint test-slow test-live test-postgres soak bench bench-quick bench-docs docs migration
 
 # Each stamp stands for an environment with one set of extras.
 $(BIN)/python:
@@ -55,6 +55,10 @@ bench-quick: .venv/bench.stamp
 
 bench-docs: .venv/bench.stamp
 	$(BENCH) --benchmark-max-time=0.25 --page docs/performance.md
+
+docs: .venv/dev.stamp
+	$(BIN)/botpost spec diagrams
+	$(BIN)/python docs/reference.py
 
 migration: .venv/dev.stamp
 	$(BIN)/python -m botpost.store.migrations.baseline
