@@ -120,6 +120,9 @@ class Sqlite(Engine):
     def prepare(self, *, create: bool) -> None:
         if create:
             self._create_file()
+        if os.path.exists(self.path) and not os.access(self.path, os.W_OK):
+            # SQLite would leave a WAL with the same mode, which would outlast the file's repair.
+            raise self._refused(*_REFUSALS[sqlite3.SQLITE_READONLY])
         outdated = self._is_outdated(may_be_empty=create)
         with self._session() as driver:
             self._use_wal(driver)

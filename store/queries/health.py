@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from botpost.findings import Health, Status
 from botpost.store import schema
-from botpost.store.commands import chains
+from botpost.store.commands import chains, consumers
 from botpost.store.commands.turns import DEFAULT_SLOT
 from botpost.store.directory import Binding
 from botpost.store.queries import dead_ends
@@ -33,14 +33,13 @@ _OF_REPLY = {
 
 def _connection(tx: Tx, binding: Binding) -> str:
     grants = {grant.state for grant in binding.grants.values()}
-    leased = tx.one(schema.account, id=binding.account).consumer_until > tx.now
     faults = {
         "disabled": not binding.enabled,
         "bot-inactive": not binding.bot.active,
         "suspended": "suspended" in grants,
         "revoked": "active" not in grants and "revoked" in grants,
         "no-grant": "active" not in grants,
-        "no-consumer": binding.capabilities.exclusive and not leased,
+        "no-consumer": binding.capabilities.exclusive and not consumers.holder(tx, binding),
     }
     return next((fault for fault, holds in faults.items() if holds), "ready")
 

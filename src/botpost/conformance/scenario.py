@@ -1,6 +1,7 @@
 """Reading a scenario file, and playing it."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from botpost.conformance.steps import Step, parse
 from botpost.errors import InvalidInput, Refused, invalid
 from botpost.provider import MAX_PAYLOAD_BYTES
 
-_MAX_LINE_BYTES = 2 * MAX_PAYLOAD_BYTES
+_MAX_LINE = 2 * MAX_PAYLOAD_BYTES
 
 
 class Unplayable(Exception):
@@ -41,23 +42,32 @@ class Played:
 def _cause(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"not JSON: {error.msg}, at column {error.colno}"
-    if isinstance(error, UnicodeDecodeError):
+    if isinstance(error, UnicodeError):
         return "not UTF-8: save the file in that encoding"
     if isinstance(error, RecursionError):
         return "nested too deeply"
     return error.advice if isinstance(error, InvalidInput) else str(error)
 
 
+def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A repeated `expect` would silently replace the first, and check less than it seems to."""
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        raise invalid(Counter(name for name, _ in pairs).most_common(1)[0][0], "it is given twice")
+    return fields
+
+
 def read(path: Path) -> list[tuple[int, Step]]:
     """Every step, with its line number. Raises `Unplayable`."""
     steps, number = [], 0
     try:
-        with path.open("rb") as file:
-            for number, raw in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES + 1), b""), 1):
-                if len(raw) > _MAX_LINE_BYTES:
-                    raise invalid("line", f"the limit is {_MAX_LINE_BYTES:,} bytes")
-                if line := raw.decode("utf-8-sig").strip():
-                    steps.append((number, parse(json.loads(line))))
+        # Bytes that are not UTF-8 are let through as far as `encode`, which knows their line.
+        with path.open(encoding="utf-8", errors="surrogateescape") as file:
+            for number, raw in enumerate(iter(lambda: file.readline(_MAX_LINE + 1), ""), 1):
+                if len(raw) > _MAX_LINE:
+                    raise invalid("line", f"the limit is {_MAX_LINE:,} characters")
+                if line := raw.encode().decode("utf-8-sig").strip():
+                    steps.append((number, parse(json.loads(line, object_pairs_hook=_fields))))
     except (OSError, ValueError, RecursionError) as error:
         raise Unplayable(path, number, _cause(error)) from None
     if not steps:
