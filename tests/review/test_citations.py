@@ -95,3 +95,12 @@ def test_a_page_shows_the_machine_and_its_rules(folder):
     assert 'state "well-lit" as s1' in page
     assert re.findall(r"\S+ --> .*", page) == ["[*] --> s0", "s0 --> s1: dusk", "s1 --> s0: dawn"]
     assert r"| `lights` | dark | **well-lit** | *Ships \| need \<i\>it\</i\>.* | [doc-1a]" in page
+
+
+def test_a_large_machine_gets_a_diagram_for_each_event(folder, monkeypatch):
+    monkeypatch.setattr("botpost.conformance.review.pages._MAX_ARROWS", 1)
+    write_diagrams(folder)
+    assert re.findall(r"b\d\[.*", (folder / "diagrams" / "lamp.md").read_text()) == [
+        'b0["dark"] -->|"lights"| a1(["well-lit"])',
+        'b0["dark, well-lit"] -->|"douses"| a0(["dark"])',
+    ]

@@ -53,8 +53,8 @@ def _pages(folder: Path) -> dict[Path, str]:
 
 
 def _prose(text: str) -> str:
-    """Code spans stay code. Outside them, nothing is markup."""
-    pieces = re.split(r"(`[^`]*`)", " ".join(text.split()))
+    """Code spans and an emphasised word stay so. Nothing else is markup."""
+    pieces = re.split(r"(`[^`]*`|\*\w+\*)", " ".join(text.split()))
     pieces[::2] = [re.sub(r"[\\<>\[\]*_#]", r"\\\g<0>", piece) for piece in pieces[::2]]
     return "".join(pieces)
 
@@ -92,15 +92,15 @@ def _table_page(name: str, table: Table) -> Iterator[str]:
     elif tangled:
         yield f"It starts in `{table.initial}`. Each event that changes the state has a diagram."
     else:
-        yield _state_diagram(table, _arrows(changes), start=True)
+        yield _state_diagram(table, _arrows(changes))
     yield from _terms("State", table.states if is_machine(table) else {})
     yield "## Rules"
     for event, rules in table.on.items():
         yield f"### {event}"
         yield _prose(table.events[event].about)
-        own = [move._replace(event=move.name) for move in changes if move.event == event]
+        own = [move for move in changes if move.event == event]
         if tangled and own:
-            yield _state_diagram(table, _arrows(own), start=False)
+            yield _event_diagram(table, event, own)
         head = ("Rule", "From", "When", "To", "Effects", "Result", "Cites")
         yield _grid(head, (_rule_row(table, *named) for named in rules.items()))
     facts = {f"{f} = {v}": text for f, values in table.facts.items() for v, text in values.items()}
@@ -133,29 +133,26 @@ def _mermaid(*lines: str) -> str:
     return "```mermaid\n" + "\n    ".join(lines) + "\n```"
 
 
-def _state_diagram(
-    table: Table, arrows: Mapping[tuple[str, str], Iterable[str]], *, start: bool
-) -> str:
-    """States that all have the same arrows, and that no arrow enters, share one box."""
+def _state_diagram(table: Table, arrows: Mapping[tuple[str, str], Iterable[str]]) -> str:
     ids = {state: f"s{number}" for number, state in enumerate(table.states)}
-    targets = {target for _, target in arrows} | ({table.initial} if start else set())
-    boxes: dict[object, list[str]] = {}
-    for state in table.states:
-        out = tuple((to, *labels) for (source, to), labels in arrows.items() if source == state)
-        if out or state in targets:
-            boxes.setdefault(state if state in targets else out, []).append(state)
-    names = {box[0]: "<br>".join(box) for box in boxes.values()}
     return _mermaid(
         "stateDiagram-v2",
-        *(() if start else ("direction LR",)),
-        *(f'state "{label}" as {ids[state]}' for state, label in names.items()),
-        *((f"[*] --> {ids[table.initial]}",) if start else ()),
-        *(
-            f"{ids[source]} --> {ids[target]}: {', '.join(labels)}"
-            for (source, target), labels in arrows.items()
-            if source in names
-        ),
+        *(f'state "{state}" as {id}' for state, id in ids.items()),
+        f"[*] --> {ids[table.initial]}",
+        *(f"{ids[old]} --> {ids[new]}: {'<br>'.join(by)}" for (old, new), by in arrows.items()),
     )
+
+
+def _event_diagram(table: Table, event: str, changes: Iterable[Move]) -> str:
+    """States before on the left, and after on the right, so that there is no cycle to untangle."""
+    before: dict[tuple[str, ...], int] = {}
+    lines = ["flowchart LR"]
+    for move in changes:
+        sources = table.on[event][move.name].sources or tuple(table.states)
+        box, after = before.setdefault(sources, len(before)), list(table.states).index(move.target)
+        label = ", ".join(sources)
+        lines.append(f'b{box}["{label}"] -->|"{move.name}"| a{after}(["{move.target}"])')
+    return _mermaid(*lines)
 
 
 def _flowchart(table: Table) -> str:

@@ -79,7 +79,8 @@ def _lines(steps: Sequence[Mapping[str, Any]]) -> str:
 
 
 def _prose(text: str) -> Markup:
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+    coded = re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text)))
+    return Markup(re.sub(r"\*(\w+)\*", r"<em>\1</em>", coded).replace("::", "::<wbr>"))
 
 
 def _rows(book: Book, source: str, copy: Copy | None) -> Iterator[Row]:
