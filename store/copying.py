@@ -1,13 +1,14 @@
 """Moves a SQLite store into an empty PostgreSQL one, in one transaction on each side."""
 
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
 from botpost.errors import Refused, invalid
 from botpost.store import schema
-from botpost.store.commands import repairs
+from botpost.store.commands import folders, repairs
 from botpost.store.database import Database, Job
 from botpost.store.engines.postgres import LOCK_STORE, STATEMENTS, Driver, Postgres
 from botpost.store.engines.sqlite import Sqlite
@@ -53,15 +54,17 @@ def copy_store(
     if not isinstance(source.engine, Sqlite):
         raise invalid("source", "must be the path of a SQLite store")
     target = Postgres(url, "FULL", busy_seconds=10)
-    return source.write(Job(_move, (target, progress), operator=operator))
+    return source.write(Job(_move, (source.engine.path, target, progress), operator=operator))
 
 
-def _move(tx: Tx, target: Postgres, progress: Progress | None) -> dict[str, int]:
+def _move(tx: Tx, path: Path, target: Postgres, progress: Progress | None) -> dict[str, int]:
     try:
         target.prepare(create=True)
         with target.open() as driver, driver.transaction():
             _clear(driver, target)
             counts = _copy_tables(tx, driver, progress)
+            if (files := folders.locate(tx, path)).exists():
+                driver.execute("UPDATE store SET files = %s", [str(files)])
     except (psycopg.IntegrityError, psycopg.DataError) as error:
         advice = f"PostgreSQL refused a row ({error.diag.message_primary}). Run `botpost verify`."
         raise Refused("store-corrupt", advice) from None

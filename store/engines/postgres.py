@@ -64,9 +64,11 @@ _SESSION = {
     "search_path": SCHEMA,
     "default_transaction_isolation": "'read committed'",
     "extra_float_digits": "3",
-    # Every statement is written for an index. A plan that was made while a table was small
-    # would otherwise go on scanning it as it grows.
+    # Every statement is written as nested loops over indexes, which is all that SQLite has. The
+    # queues change size faster than their statistics, and any other plan reads a whole table.
     "enable_seqscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
     "jit": "off",
 }
 _EVICT_IF_SILENT = "SET idle_in_transaction_session_timeout = '30s'"

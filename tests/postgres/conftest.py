@@ -10,7 +10,9 @@ import botpost
 @pytest.fixture(scope="session")
 def server():
     # The server gets killed but the machine does not, so nothing needs to reach the disk.
-    with running(fsync="off") as server:
+    with running(
+        fsync="off", autovacuum="off", shared_preload_libraries="pg_stat_statements"
+    ) as server:
         yield server
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import psycopg
 
 import botpost
+from botpost.store.schema import metadata
 
 PASSWORD = "hunter2-secret"
 
@@ -88,6 +89,14 @@ def sql(url, statement, params=None):
     with psycopg.connect(url, autocommit=True, options="-c search_path=botpost") as driver:
         cursor = driver.execute(statement, params)
         return cursor.fetchall() if cursor.description else None
+
+
+def empty(url):
+    """Make a store as good as new. That is quicker still than cloning one."""
+    tables = [name for name in metadata.tables if name not in ("store", "rule")]
+    sequences = "SELECT setval(oid, 1, false) FROM pg_class WHERE relkind = 'S'"
+    statements = [f'DELETE FROM "{table}"' for table in (*tables, "store")]
+    sql(url, ";".join([*statements, "INSERT INTO store (id) VALUES (1)", sequences]))
 
 
 @contextmanager

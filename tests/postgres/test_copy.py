@@ -5,6 +5,7 @@ import tracemalloc
 from contextlib import closing
 
 import pytest
+from tests.files.rig import DATA, FileProvider, ask
 from tests.postgres.hosts import connect, message
 from tests.postgres.server import PASSWORD, sql
 from tests.test_scenarios import SCENARIOS, check
@@ -113,3 +114,15 @@ def test_memory_does_not_grow_with_the_store(tmp_path, url):
         tracemalloc.stop()
     assert peak < 4_000_000  # a tenth of the text
     assert told == sorted(told) and told[-1] == 1
+
+
+def test_files_that_were_beside_the_old_store_are_still_found(tmp_path, url, host):
+    with botpost.open(tmp_path / "bot.db") as old:
+        connect(old, FileProvider())
+        _, file_id = ask(old)
+        old.download(file_id, tmp_path / "before")
+        copy_store(old._db, url, "me")
+    post, provider = host(), FileProvider()
+    connect(post, provider)
+    saved = post.download(file_id, tmp_path / "after")
+    assert (saved.path.read_bytes(), provider.downloads) == (DATA, 0)

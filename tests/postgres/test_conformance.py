@@ -1,0 +1,45 @@
+"""The generated conformance tests, and the stateful fuzzer."""
+
+from contextlib import closing, contextmanager
+
+import pytest
+from tests.postgres.server import empty
+
+from botpost.conformance import vectors
+from botpost.conformance.fuzz.machine import Campaign
+from botpost.conformance.stage import Stage
+from botpost.statemachines.compiler import default_spec
+
+pytestmark = pytest.mark.postgres
+
+
+class Theatre:
+    def __init__(self, url):
+        self.url, self.stages = url, 0
+
+    @contextmanager
+    def stage(self):
+        self.stages += 1
+        empty(self.url)
+        with closing(Stage(self.url)) as stage:
+            yield stage
+
+    def close(self):
+        pass
+
+
+def test_every_rules_scenario_holds(url):
+    spec, theatre = default_spec(), Theatre(url)
+    derived = vectors.derive(spec).vectors
+    assert vectors.failures(spec, derived.values(), theatre) == {}
+    assert theatre.stages == len(derived) > 0
+
+
+def test_the_fuzzer_finds_nothing(url):
+    @contextmanager
+    def stores():
+        empty(url)
+        yield url
+
+    campaign = Campaign(stores=stores).run(episodes=30)
+    assert campaign.episodes >= 30 and campaign.steps > 1_000
