@@ -91,7 +91,8 @@ def check(
                 _show(found)
                 failed += [found] if found.problems else []
         if scenarios := [finding.scenario for finding in failed if finding.scenario]:
-            text = as_text(min(scenarios, key=len))
+            shortest = min(scenarios, key=len)
+            text = as_text(shortest)
             print(f"\nThe shortest counterexample within these moves:\n\n{text}", end="")
             if save:
                 save.write_text(text, encoding="utf-8", newline="\n")

@@ -1,6 +1,5 @@
 """Running the generated scenarios on the real store, through the public handles."""
 
-import sqlite3
 from collections.abc import Iterable
 from contextlib import closing
 
@@ -13,10 +12,10 @@ from botpost.store import schema
 
 def _stored_states(stage: Stage, rule: str) -> set[str]:
     """The states of the rows that name the rule as their cause."""
-    tables = (t.name for t in schema.metadata.tables.values() if "state" in t.c and "rule" in t.c)
-    query = " UNION ".join(f'SELECT state FROM "{table}" WHERE rule = :code' for table in tables)
-    with closing(sqlite3.connect(stage.store)) as store:
-        return {state for (state,) in store.execute(query, {"code": rule_code(rule)})}
+    tables = [t for t in schema.metadata.tables.values() if "state" in t.c and "rule" in t.c]
+    return stage.post._db.read(
+        lambda tx: {row.state for table in tables for row in tx.rows(table, rule=rule_code(rule))}
+    )
 
 
 def _unkept(spec: Spec, stage: Stage, name: str) -> str | None:
@@ -42,10 +41,10 @@ def _failure(spec: Spec, stage: Stage, vector: Vector) -> str | None:
     return broken_invariant(stage)
 
 
-def failures(spec: Spec, vectors: Iterable[Vector]) -> dict[str, str]:
+def failures(spec: Spec, vectors: Iterable[Vector], on: Theatre | None = None) -> dict[str, str]:
     """For each rule whose scenario fails on a store that runs `spec`, why it does."""
     found = {}
-    with closing(Theatre(spec)) as theatre:
+    with closing(on or Theatre(spec)) as theatre:
         for vector in vectors:
             with theatre.stage() as stage:
                 if problem := _failure(spec, stage, vector):

@@ -40,11 +40,13 @@ def _output(sender: str, text: str) -> Move:
 
 @effect
 def link(m: Model, message: str, part: Part) -> None:
+    first = all(echo.part != part for echo in m.echoes.values())
     m.echoes[message] = m.echoes[message]._replace(part=part)
-    send = m.sends[part[0]]
-    output = _output(m.setting.self_id, send.texts[part[1] - 1])
-    cause = Cause(hop=send.hop, link="output")
-    revisions.output(m, revisions.Arrival(message, output, cause=cause))
+    if first:  # a part that arrived twice still has one chain
+        send = m.sends[part[0]]
+        output = _output(m.setting.self_id, send.texts[part[1] - 1])
+        cause = Cause(hop=send.hop, link="output")
+        revisions.output(m, revisions.Arrival(message, output, cause=cause))
     for reply, chain in sorted(m.chains.items(), key=lambda item: item[1].place):
         if chain.original and chain.original.line.get("reply_to") == message:
             attention.weigh(m, reply)

@@ -67,9 +67,8 @@ def output(m: Model, arrival: Arrival) -> None:
     fire(m, arrival, "output", heads=_early_edits(m, arrival))
 
 
-def _identity(edit: Move) -> tuple[object, ...]:
-    markers = map(edit.line.get, ("version", "at", "tiebreak", "revision_id"))
-    return edit.sender, edit.content, *markers
+def _identity(m: Model, edit: Move) -> tuple[object, ...]:
+    return edit.sender, edit.line.get("revision_id"), _head(m, edit)
 
 
 def _evidence(m: Model, move: Move) -> str:
@@ -79,7 +78,7 @@ def _evidence(m: Model, move: Move) -> str:
     if attention.is_withdrawn(m, move.line.get("revision_id")):
         return "withdrawn"
     alike = (kept.move for kept in chain.kept if kept.move.content == move.content)
-    seen = {known.live for known in alike if known is move or _identity(known) == _identity(move)}
+    seen = {known.live for known in alike if _identity(m, known) == _identity(m, move)}
     if not seen:
         return "new"
     return "first-live" if move.live and True not in seen else "repeat"

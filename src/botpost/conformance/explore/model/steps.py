@@ -287,8 +287,8 @@ def _linked(m: Model, move: Move) -> None:
 def _resolve_send(m: Model, send: int, decision: str) -> Line:
     if send >= len(m.sends):
         raise Impossible
-    before = m.sends[send].authorized
-    outbox.update(m, send, authorized=True)  # a resend rests on today's authority
+    if decision == "resend":
+        outbox.update(m, send, authorized=True)  # it rests on today's authority
     verdict, progress = outbox.fence(m, send), outbox.progress(m, send)
     facts = {
         "part": sending.part(progress, progress.part),
@@ -298,8 +298,6 @@ def _resolve_send(m: Model, send: int, decision: str) -> Line:
     step = outbox.fire(m, send, decision, **facts)
     if step.refusal or step.outcome == "fenced":
         raise Refusal(step.refusal or verdict.refusal or verdict.outcome)
-    if not step.acts:
-        outbox.update(m, send, authorized=before)
     return {"outcome": "resolved", "state": m.sends[send].state}
 
 
