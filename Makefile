@@ -56,6 +56,9 @@ bench-quick: .venv/bench.stamp
 bench-docs: .venv/bench.stamp
 	$(BENCH) --benchmark-max-time=0.25 --page docs/performance.md
 
+soak: .venv/dev.stamp
+	SOAK_KILLS=1000 $(BIN)/pytest --quiet -m "slow or not slow" tests/soak
+
 docs: .venv/dev.stamp
 	$(BIN)/botpost spec diagrams
 	$(BIN)/python docs/reference.py
@@ -63,3 +66,4 @@ docs: .venv/dev.stamp
 migration: .venv/dev.stamp
 	$(BIN)/python -m botpost.store.migrations.baseline
 	$(BIN)/ruff format --quiet store/migrations
+	$(BIN)/python -m tests.operations.every_state

@@ -13,8 +13,8 @@ from sqlalchemy.ext.compiler import compiles
 Row = Any
 """A named tuple of a statement's columns."""
 
-Statement = Callable[[], Any]
-"""A function that builds a Core statement. It is called once, on first use."""
+Statement = Callable[[], Any] | tuple[Any, ...]
+"""A function that builds a Core statement, or one with its arguments. It is called once."""
 
 
 class _Param(sa.ColumnElement[Any]):

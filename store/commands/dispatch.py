@@ -25,16 +25,14 @@ from botpost.results import Attempt
 from botpost.statemachines import sending
 from botpost.statemachines.content import clean
 from botpost.store import schema
-from botpost.store.commands import chains, claims, echoes, fence, outbox, reconcile, turns
+from botpost.store.commands import chains, claims, echoes, fence, outbox, reconcile
 from botpost.store.commands.outbox import Outbound
 from botpost.store.engines.base import Scope
-from botpost.store.records import Echo, TurnRow
 from botpost.store.statements import param
 from botpost.store.transaction import Tx
 
 intent, place = schema.intent.c, schema.conversation.c
 
-_SWEPT_AT_ONCE = 200
 _EVENTS = {Accepted: "delivered", NotSent: "not_sent", Rejected: "rejected", Unknown: "ambiguous"}
 
 
@@ -177,34 +175,3 @@ def _receipt(tx: Tx, send: Outbound, number: int, accepted: Accepted) -> None:
     else:
         acknowledged = {"acknowledgement": acknowledgement or part.key, "server_id": server_id}
         tx.update(schema.part, {"id": part.id}, **acknowledged)
-
-
-def _overdue(table: sa.Table, deadline: str) -> Any:
-    return table.select().where(table.c[deadline] <= param("now")).limit(_SWEPT_AT_ONCE)
-
-
-def _overdue_sends() -> Any:
-    return _overdue(schema.intent, "deadline")
-
-
-def _overdue_echoes() -> Any:
-    return _overdue(schema.echo, "deadline")
-
-
-def _lapsed_turns() -> Any:
-    return _overdue(schema.turn, "due_at").where(schema.turn.c.state == "running")
-
-
-def needs_sweep(tx: Tx) -> bool:
-    return any(tx.first(q, now=tx.now) for q in (_overdue_sends, _overdue_echoes, _lapsed_turns))
-
-
-def sweep(tx: Tx) -> None:
-    """Let time have its effects: silent attempts, old sends and echoes, and lapsed turns."""
-    for row in tx.all(_overdue_sends, now=tx.now):
-        send = outbox.load(tx, row.id)
-        outbox.fire(tx, send, "timeout", repeat=outbox.repeat(tx, send))
-    for row in tx.all(_overdue_echoes, now=tx.now):
-        echoes.expire(tx, Echo.of(row))
-    for row in tx.all(_lapsed_turns, now=tx.now):
-        turns.setback(tx, TurnRow.of(row), "lapse")

@@ -146,6 +146,8 @@ def _as_head(tx: Tx, arrival: Arrival) -> Head:
     row, message = arrival.row, arrival.chain.message
     row.digest = row.content.digest()
     arrival.head = _head(arrival, 0, row)
+    # The second half tells edits with the same content apart, by the account's basis of order.
+    row.digest += f":{digest(*arrival.head[1:3], row.sender, row.revision_id)[:16]}"
     if message:
         arrival.head = _with_files(arrival.head, chains.event(tx, message), row)
     return arrival.head
@@ -160,14 +162,12 @@ def _with_files(head: Head, original: EventRow, edit: EventRow) -> Head:
 
 def _head(arrival: Arrival, event_id: int, row: Row) -> Head:
     order = arrival.binding.order if arrival.binding else "none"
-    return Head(
-        event_id, revisions.marker(order, row.version, row.edited_at), row.tiebreak, row.digest
-    )
+    marker = revisions.marker(order, row.version, row.edited_at)
+    return Head(event_id, marker, row.tiebreak, row.digest.partition(":")[0])
 
 
 def _with_digest() -> Any:
-    markers = event.sender, event.version, event.edited_at, event.tiebreak, event.revision_id
-    return sa.select(event.digest, event.provenance, *markers).where(
+    return sa.select(event.provenance).where(
         event.conversation == param("conversation"),
         event.native_id == param("native_id"),
         event.digest == param("digest"),
@@ -183,18 +183,10 @@ def _evidence(tx: Tx, arrival: Arrival) -> str:
     chain, row = arrival.chain, arrival.row
     if chain.message and chains.event(tx, chain.message).sender != row.sender:
         return "foreign"
-    if (
-        row.revision_id
-        and chains.load(tx, chain.conversation, row.revision_id).state == "tombstone"
-    ):
+    own_chain = chains.load(tx, chain.conversation, row.revision_id) if row.revision_id else None
+    if own_chain and own_chain.state == "tombstone":
         return "withdrawn"
-    # Only the account's own basis of order tells two edits with the same content apart.
-    seen = {
-        known.provenance
-        for known in _alike(tx, row)
-        if (known.sender, known.revision_id) == (row.sender, row.revision_id)
-        and _head(arrival, 0, known) == _head(arrival, 0, row)
-    }
+    seen = {known.provenance for known in _alike(tx, row)}
     if not seen:
         return "new"
     return "first-live" if row.provenance == "live" and "live" not in seen else "repeat"

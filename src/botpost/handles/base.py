@@ -1,6 +1,7 @@
 """What all the handles of one open store share."""
 
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, wraps
@@ -30,6 +31,8 @@ class Hub:
     """For each exclusive account, the consumer token that this process holds."""
     fetching: bool = False
     """Whether any of those providers can fetch."""
+    swept_at: float = math.inf
+    """So the first sweep looks for a clock that jumped back while the store was closed."""
     doubted: dict[int, str] = field(default_factory=dict)
     """The keys given to calls that may have committed, by the hash of each call."""
     fingerprints: dict[str, str] = field(default_factory=dict)

@@ -10,7 +10,7 @@ from botpost.handles import reading
 from botpost.handles.base import Handle
 from botpost.provider import NotSent, ProviderError, Rejected, SendOutcome, Unknown
 from botpost.results import Attempt, Dispatched
-from botpost.store.commands import dispatch
+from botpost.store.commands import dispatch, timers
 from botpost.store.commands.dispatch import Due, Sender
 from botpost.store.engines.base import Scope
 
@@ -25,8 +25,15 @@ class Courier(Handle):
         return [name for name in tuple(self._hub.providers) if self._hub.leases.get(name, True)]
 
     def sweep(self) -> None:
-        while self._db.read(dispatch.needs_sweep):
-            self._write(dispatch.sweep)
+        while True:
+            now, overdue = self._db.read(timers.survey)
+            jumped, self._hub.swept_at = now < self._hub.swept_at - 1, now
+            if jumped and self._db.read(timers.needs_rewind):
+                self._write(timers.rewind)
+            elif overdue:
+                self._write(timers.sweep)
+            else:
+                return
 
     def due(self, accounts: Collection[str], limit: int) -> list[Due]:
         return self._db.read(dispatch.due, accounts, limit)
