@@ -48,6 +48,7 @@ class Cache:
 
     directory: Directory | None = None
     conversations: dict[tuple[int, str], int] = field(default_factory=dict)
+    places: dict[int, Any] = field(default_factory=dict)
     session: int = 0
 
 
@@ -61,6 +62,7 @@ class Tx:
     def __init__(self, connection: Connection, cache: Cache, setting: Setting, epoch: int) -> None:
         if cache.session != connection.session:
             cache.directory, cache.conversations, cache.session = None, {}, connection.session
+            cache.places = {}
         self.connection = connection
         self.cache = cache
         self.spec = setting.spec

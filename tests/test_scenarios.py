@@ -14,5 +14,5 @@ def check(path, store=None):
 
 
 @pytest.mark.parametrize("path", SCENARIOS, ids=lambda path: path.stem)
-def test_scenario_holds(path):
-    check(path)
+def test_scenario_holds(path, new_store):
+    check(path, new_store)

@@ -1,6 +1,6 @@
 """A verified messaging core for Python bot hosts. Start with `botpost.open`."""
 
-from botpost import aio
+from botpost import aio, prompt, tools
 from botpost.errors import InvalidInput, Refused
 from botpost.events import Edit, Event, File, Message, Retraction, Unreadable
 from botpost.handles.account import Account, Consumer
@@ -60,5 +60,7 @@ __all__ = [
     "WakePolicy",
     "aio",
     "open",
+    "prompt",
     "restore_backup",
+    "tools",
 ]

@@ -114,5 +114,5 @@ class Trigger(Input):
     """Only this Channel."""
     sender: Id | None = None
     """Only this sender's id or name."""
-    contains: str | None = None
+    contains: Annotated[str, Field(min_length=1, max_length=512)] | None = None
     """Plain text, compared without case."""

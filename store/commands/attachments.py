@@ -103,13 +103,13 @@ def authorize(tx: Tx, request: Request) -> Plan:
     if isinstance(file, str):
         raise tx.decide("file.acquire", file=file, **_UNMEASURED).refused()
     assert source
-    place = tx.one(schema.conversation, id=source.original.conversation)
+    place = chains.place(tx, source.original.conversation)
     binding = tx.directory.owners.get(place.account)
     if binding is None:  # the account's name has another fingerprint now
         raise tx.decide("file.acquire", file="carried", **_UNMEASURED).refused()
     granted = binding.holds(place.name, since=request.since)
     if turn and granted:
-        lane = tx.one(schema.conversation, id=turn.conversation)
+        lane = chains.place(tx, turn.conversation)
         granted = tx.directory.may_answer(turn.bot, lane)
     registered = request.registered.get(binding.name) == binding.fingerprint
     tx.allow(
@@ -216,7 +216,7 @@ def forget(tx: Tx, events: Iterable[EventRow | Row], store: Path | None) -> list
         if event.kind == "output":
             paths.append(selections.forget_sent(tx, event.id))
         for file in Content("", files=event.files).descriptors():
-            place = tx.one(schema.conversation, id=event.conversation)
+            place = chains.place(tx, event.conversation)
             fingerprint = tx.one(schema.account, id=place.account).fingerprint
             identity = files.identity(fingerprint, place.name, event.native_id, file)
             row = _load(tx, identity)

@@ -32,6 +32,25 @@ def conversation(tx: Tx, account: int, name: str) -> int:
     return found or tx.insert(schema.conversation, account=account, name=name)
 
 
+class Place(NamedTuple):
+    """What never changes of a conversation."""
+
+    id: int
+    account: int
+    name: str
+
+
+def place(tx: Tx, conversation: int) -> Place:
+    known = tx.cache.places
+    if conversation not in known:
+        if len(known) >= _CACHED_CONVERSATIONS:
+            known.clear()
+        row = tx.one(schema.conversation, id=conversation)
+        known[conversation] = Place(row.id, row.account, row.name)
+    found: Place = known[conversation]
+    return found
+
+
 def preload_conversations(tx: Tx, account: int, names: Sequence[str]) -> None:
     """Find or make many conversations at once."""
     if not names:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 
-from botpost.errors import invalid
+from botpost.errors import Refused, invalid
 from botpost.results import Published
 from botpost.statemachines import causes
 from botpost.statemachines.causes import Cause
@@ -44,17 +44,21 @@ def _publish(
     key: str | None,
     cause: Cause,
     weigh: Callable[[Linked], admission.Suppressed],
+    *,
+    any_words: bool = False,
 ) -> Published:
     row.native_id = key or f"local:{tx.token()}"
     chain = chains.load(tx, row.conversation, row.native_id)
-    if chain.message:
-        # The key names the message: a handler that runs twice need not say the same words.
+    if chain.message and any_words:
+        # A turn's step names the message: a handler that runs twice need not say the same words.
         vars(row).update(chains.event(tx, chain.message).content._asdict())
     suppressed: admission.Suppressed = {}
     tx.woke.clear()
     arrival = revisions.Arrival(chain, row, None, "", cause)
     arrival.weigh = lambda message: suppressed.update(weigh(message))
     step = revisions.original(tx, arrival)
+    if step.outcome == "conflicting-evidence":
+        raise Refused("request-conflict", "This key was used for other text. Use a new key.")
     woke = tuple(sorted(set(tx.woke)))
     return Published(step.outcome, chain.message or 0, chain.hop or 0, woke, suppressed)
 
@@ -73,6 +77,7 @@ def send(
         request_key(tx, speaker, key),
         cause,
         lambda message: admission.place(tx, channel, message, fresh=True),
+        any_words=speaker.turn is not None,
     )
 
 
@@ -114,7 +119,7 @@ def report(tx: Tx, who: Named, text: str, key: str | None) -> Published:
 
 def weigh_report(tx: Tx, message: Linked, *, fresh: bool) -> str | None:
     row = message.original
-    conversation = tx.one(schema.conversation, id=row.conversation)
+    conversation = chains.place(tx, row.conversation)
     owner = None if conversation.account == LOCAL else tx.directory.owners.get(conversation.account)
     place = owner.name if owner else None, conversation.name
     bot = tx.directory.actors[row.actor or 0]

@@ -218,23 +218,21 @@ def _choose_context(tx: Tx, turn: TurnRow, conversation: Row) -> tuple[ContextIt
     )
 
 
-def after_sync(tx: Tx, claim: Claim) -> Claim:
-    """History has been committed, and the handler has not run: show the turn what is there now."""
-    turn = turns.act(tx, claim.ticket)
+def after_sync(tx: Tx, claim: Claim) -> Claim | None:
+    """History is committed, and the handler has not run. None if it has left nothing to answer."""
+    messages, turn = observe(tx, claim.ticket), turns.load(tx, claim.ticket.turn)
+    if not messages:
+        turns.setback(tx, turn, "fail")
+        return None
     tx.delete(schema.turn_item, turn=turn.id, role="context")
-    context = _choose_context(tx, turn, tx.one(schema.conversation, id=turn.conversation))
-    return replace(
-        claim,
-        messages=observe(tx, claim.ticket) or claim.messages,
-        context=context,
-        history="synced",
-    )
+    context = _choose_context(tx, turn, chains.place(tx, turn.conversation))
+    return replace(claim, messages=messages, context=context, history="synced")
 
 
 def observe(tx: Tx, ticket: Ticket) -> tuple[Source, ...]:
     """Take in the sources as they are now. Retracted ones leave the turn, unless all are."""
     turn = turns.act(tx, ticket)
-    conversation = tx.one(schema.conversation, id=turn.conversation)
+    conversation = chains.place(tx, turn.conversation)
     sources = [(chains.linked(tx, row.message), row) for row in turns.sources(tx, turn)]
     some_left = any(source.standing != "retracted" for source, _ in sources)
     current = []

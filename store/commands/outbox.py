@@ -34,7 +34,7 @@ effect: Effects[Outbound] = Effects()
 
 
 def outbound(tx: Tx, intent: Intent, ties: Sequence[Tie]) -> Outbound:
-    conversation = tx.one(schema.conversation, id=intent.conversation)
+    conversation = chains.place(tx, intent.conversation)
     # The sources of a reply in a Channel, or of a turn's post, are in other conversations.
     spans = conversation.account == LOCAL or (intent.turn and not intent.source)
     tx.reach(None if spans else conversation.name)

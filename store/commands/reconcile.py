@@ -68,7 +68,7 @@ def plan_before_send(tx: Tx, messages: Sequence[int]) -> list[Fetch]:
     fetches = []
     for message in messages:
         source = chains.linked(tx, message)
-        conversation = tx.one(schema.conversation, id=source.original.conversation)
+        conversation = chains.place(tx, source.original.conversation)
         binding = tx.directory.owners.get(conversation.account)
         if binding and source.original.kind == "message":
             step = tx.decide(

@@ -3,6 +3,7 @@
 from botpost.errors import Refused
 from botpost.results import Ingested
 from botpost.statemachines import sending
+from botpost.statemachines.content import check_id
 from botpost.store import schema
 from botpost.store.commands import (
     admission,
@@ -48,7 +49,7 @@ def resolve_send(tx: Tx, send_id: int, decision: str) -> str:
 
 def choose_head(tx: Tx, revision: int) -> Ingested:
     original, chain = chains.linked(tx, revision)
-    conversation = tx.one(schema.conversation, id=chain.conversation)
+    conversation = chains.place(tx, chain.conversation)
     row = EventRow(conversation=chain.conversation, native_id=chain.native_id, kind="choice")
     row.put(provenance="local", sender=original.sender, parent=revision)
     binding = tx.directory.owners.get(conversation.account)
@@ -118,7 +119,7 @@ def new_root(tx: Tx, message: int) -> tuple[str, ...]:
     chains.save(tx, source.chain)
     tx.note("message", original.id, tx.fired[-1])
     tx.woke.clear()
-    conversation = tx.one(schema.conversation, id=original.conversation)
+    conversation = chains.place(tx, original.conversation)
     if original.kind == "report":
         channels.weigh_report(tx, source, fresh=False)
     elif binding := directory.owners.get(conversation.account):
@@ -154,6 +155,7 @@ def set_paused(tx: Tx, account: str | None, name: str | None, paused: bool) -> N
         subject = 0
         tx.update(schema.store, {"id": 1}, paused=int(paused))
     else:
+        check_id(tx.policy, "conversation", name)
         owner = account and grants.binding_named(tx, account).account
         subject = (
             chains.conversation(tx, owner, name) if owner else setup.channel_named(tx, name).id

@@ -244,7 +244,7 @@ def keep_original(tx: Tx, arrival: Arrival) -> None:
 @effect
 def adopt_output(tx: Tx, arrival: Arrival) -> None:
     arrival.chain.message = arrival.row.id
-    arrival.fresh = arrival.row.kind != "output"
+    arrival.fresh = True
 
 
 @effect

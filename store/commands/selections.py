@@ -12,7 +12,7 @@ from botpost.provider import Upload
 from botpost.results import Queued, Selection
 from botpost.statemachines.content import Content
 from botpost.store import schema
-from botpost.store.commands import folders, replies, turns, workspaces
+from botpost.store.commands import chains, folders, replies, turns, workspaces
 from botpost.store.commands.turns import Ticket
 from botpost.store.directory import LOCAL
 from botpost.store.statements import Row
@@ -40,7 +40,7 @@ def select(tx: Tx, ticket: Ticket, selection: Selection) -> None:
 
 
 def reply(tx: Tx, ticket: Ticket, selection: str, to: Sequence[int] | None) -> Queued | Refused:
-    place = tx.one(schema.conversation, id=turns.act(tx, ticket).conversation)
+    place = chains.place(tx, turns.act(tx, ticket).conversation)
     route = "channel" if place.account == LOCAL else "provider"
     row = tx.get(schema.selection, id=selection, turn=ticket.turn)
     tx.allow("file.reply", selection="own" if row else "other", route=route)

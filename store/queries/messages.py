@@ -94,7 +94,7 @@ def inbox(tx: Tx, who: Who, limit: int) -> list[InboxItem]:
     """What waits for a turn, and then the newest of what was admitted without waking."""
     bot, items = speakers.orchestrator(tx, who).actor.id, []
     for row in (*tx.all(_waiting, bot=bot, limit=limit), *tx.all(_filed, bot=bot, limit=limit)):
-        conversation = tx.one(schema.conversation, id=row.conversation)
+        conversation = chains.place(tx, row.conversation)
         message = chains.linked(tx, row.message)
         if message.standing == "current" and tx.directory.may_answer(bot, conversation):
             binding = tx.directory.voices.get((conversation.account, bot))

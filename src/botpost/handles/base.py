@@ -9,7 +9,7 @@ from typing import Annotated, Any, ParamSpec, TypeVar
 
 from pydantic import ConfigDict, Field, ValidationError, validate_call
 
-from botpost.errors import Refused, from_validation, invalid
+from botpost.errors import Refused, invalid
 from botpost.provider import Identity, Provider, ProviderError, Upload
 from botpost.store.commands import selections
 from botpost.store.database import Database, Job
@@ -85,9 +85,8 @@ def checked(method: Callable[P, T]) -> Callable[P, T]:
             return validating()(*args, **kwargs)
         except ValidationError as error:
             first = error.errors(include_url=False, include_input=False)[0]
-            names, where = list(inspect.signature(method).parameters), first["loc"][0]
-            if isinstance(where, int) and where < len(names):
-                raise invalid(names[where], first["msg"]) from None
-            raise from_validation(error) from None
+            names, where = list(inspect.signature(method).parameters), (*first["loc"], "call")[0]
+            name = names[where] if isinstance(where, int) and where < len(names) else str(where)
+            raise invalid(name, first["msg"]) from None
 
     return call

@@ -1,8 +1,10 @@
 """The host's handle: it hands out the narrower ones, and runs the single steps of a loop."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Self
 
+from botpost.errors import Refused
 from botpost.events import Id
 from botpost.handles import reading
 from botpost.handles.actors import Assignment, Orchestrator
@@ -12,6 +14,7 @@ from botpost.handles.operator import Operator
 from botpost.handles.setup import Setup
 from botpost.handles.turn import Turn
 from botpost.results import Dispatched
+from botpost.statemachines.content import check_id
 from botpost.store.commands import claims, speakers
 from botpost.store.commands.speakers import Named
 from botpost.store.database import Commit, Job
@@ -21,7 +24,7 @@ class Host(Setup):
     @checked
     def operator(self, name: Id) -> Operator:
         """The handle of an operator whom the host has authenticated."""
-        return Operator(self._hub, name)
+        return Operator(self._hub, check_id(self._db.setting.policy, "name", name))
 
     @checked
     def session(self, name: Id) -> Orchestrator | Assignment:
@@ -46,7 +49,8 @@ class Host(Setup):
                 return None
             job = Job(claims.claim, (lane,), lane.scope, self._operator, skip_locked=True)
             if claim := self._db.write(job):
-                return Turn(self._hub, reading.sync_history(self._hub, claim))
+                with suppress(Refused):  # history has ended the turn
+                    return Turn(self._hub, reading.sync_history(self._hub, claim))
             if job.skipped:
                 locked.append(lane)
 
@@ -71,7 +75,12 @@ class Host(Setup):
         because `claim` and `dispatch` read their work from the store.
         """
         self._db.listeners.append(listener)
-        return lambda: self._db.listeners.remove(listener)
+
+        def stop() -> None:
+            with suppress(ValueError):
+                self._db.listeners.remove(listener)
+
+        return stop
 
     def close(self) -> None:
         """Close the store, and the providers that were connected to it."""

@@ -78,13 +78,18 @@ def recover(hub: Hub) -> bool:
 
 
 def sync_history(hub: Hub, claim: Claim) -> Claim:
-    """If history cannot be read, the turn goes on, and says so."""
+    """If history cannot be read, the turn goes on. Raises `turn-expired` if the turn is over."""
     sync, limit = claim.history, hub.db.setting.policy.history_items
     if isinstance(sync, str):
         return claim
     try:
         page = _read(hub, sync.bridge.account, lambda p: p.history(sync.route, sync.cursor, limit))
         hub.db.write(Job(reconcile.commit_history, (sync, page), claim.scope))
-        return hub.db.write(Job(claims.after_sync, (claim,), claim.scope))
-    except Refused:
+        synced = hub.db.write(Job(claims.after_sync, (claim,), claim.scope))
+    except Refused as refusal:
+        if refusal.code == "turn-expired":
+            raise
         return replace(claim, history="unavailable")
+    if synced is None:
+        raise Refused("turn-expired", "History showed that the turn has nothing left to answer.")
+    return synced

@@ -1,14 +1,16 @@
 """A turn's handle: one bot's claim on the ready sources of one conversation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from threading import Lock
 
 from pydantic import InstanceOf
 
+from botpost.errors import Refused
 from botpost.events import Id, Text
 from botpost.handles import files, reading
 from botpost.handles.actors import Assignment, Voice
-from botpost.handles.base import Hub, RowId, checked
+from botpost.handles.base import Hub, RowId, T, checked
 from botpost.results import ContextItem, Published, Queued, Saved, Selection, Source
 from botpost.statemachines.content import clean
 from botpost.store.commands import channels, claims, replies, selections, turns, workspaces
@@ -37,7 +39,7 @@ class Turn(Voice):
     def __init__(self, hub: Hub, claim: Claim) -> None:
         super().__init__(hub, claim.ticket)
         self._ticket, self._scope = claim.ticket, claim.scope
-        self._steps = 0
+        self._steps, self._stepping = 0, Lock()
         self.id, self.tries, self.bot = claim.ticket.turn, claim.tries, claim.bot
         self.account, self.conversation = claim.account, claim.conversation
         self.thread, self.messages, self.context = claim.thread, claim.messages, claim.context
@@ -112,9 +114,14 @@ class Turn(Voice):
     @checked
     def send(self, channel: Id, text: Text, *, mentions: Sequence[Id] = ()) -> Published:
         """Say something in a Channel. Another try of this turn does not say it twice."""
-        published = self._write(channels.send, self._ticket, channel, text, mentions, self._steps)
-        self._steps += 1
-        return published
+        return self._step(channels.send, channel, text, mentions)
+
+    def _step(self, command: Callable[..., T | Refused], *args: object) -> T:
+        """A step is keyed by its number, which a refusal does not use up."""
+        with self._stepping:
+            result = self._write(command, self._ticket, *args, self._steps)
+            self._steps += 1
+            return result
 
     @checked
     def post(
@@ -129,15 +136,12 @@ class Turn(Voice):
         """A proactive post, under a Service Grant, and fenced on this turn's sources."""
         self._fetched(None)
         target = account, conversation, thread
-        queued = self._write(replies.post, self._ticket, target, text, mentions, self._steps)
-        self._steps += 1
-        return queued
+        return self._step(replies.post, target, text, mentions)
 
     @checked
     def assign(self, *, reads: Sequence[Id] = ()) -> Assignment:
         """Open an Assignment Session that may read these of the bot's Channels."""
-        name = self._write(channels.assign, self._ticket, reads, self._steps)
-        self._steps += 1
+        name = self._step(channels.assign, reads)
         return Assignment(self._hub, Named("session", name))
 
     def observe(self) -> tuple[Source, ...]:
