@@ -137,8 +137,13 @@ def awaited(path):
 
 
 @contextmanager
+def one_after_another(cycle):
+    yield lambda total: lambda: [cycle(CONVERSATIONS[n % 32]) for n in range(total)]
+
+
+@contextmanager
 def workflows(path):
-    """One workflow a message, under its id, with a step for the answer and one for the send.
+    """Yields the cycle: a workflow under the message's id, with steps to answer and to send.
 
     It is called directly, which is DBOS's quickest way: a queue would add its polling.
     """
@@ -166,17 +171,22 @@ def workflows(path):
 
     DBOS.launch()
     try:
-        with conversing(cycle) as prepare:
-            yield prepare
+        yield cycle
         assert len(DBOS.list_workflows(status="SUCCESS")) == len(sent)
     finally:
         DBOS.destroy(destroy_registry=True)
 
 
 def test_cycles(race, report, tmp_path):
-    kinds = {"plain": plain, "async": awaited, "DBOS": workflows}
-    entrants = {name: partial(kind, tmp_path / f"{name}.db") for name, kind in kinds.items()}
-    *ours, peer = race(entrants, count=1_600, rounds=5)
+    with workflows(tmp_path / "dbos.db") as workflow:
+        entrants = {
+            "plain": partial(plain, tmp_path / "plain.db"),
+            "async": partial(awaited, tmp_path / "async.db"),
+            "DBOS, 32 threads": partial(conversing, workflow),
+            "DBOS, 1 thread": partial(one_after_another, workflow),
+        }
+        results = race(entrants, count=960, rounds=5)
+    ours, peer = results[:2], min(results[2:], key=lambda result: result.seconds)
     for result in ours:
         case = f"Whole cycles, {result.name} handler"
         report(speedup(case, result, peer, 2))

@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from itertools import count
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import botpost
 from botpost.cli.terminal import printable
@@ -16,6 +17,7 @@ from botpost.provider import Outgoing, SendOutcome, Unknown
 from botpost.store.database import Commit
 from botpost.testing import ScriptedProvider
 
+YOU: dict[str, Any] = {"conversation": "chat", "sender": "you"}
 HELP = """\
 Ada takes {think:g} s to answer. Send her a message, and change it while she thinks.
   TEXT         send a message
@@ -57,13 +59,12 @@ def chat(account: botpost.Account, terminal: Terminal) -> None:
             terminal.answers.append(Unknown("the acknowledgement was lost"))
             continue
         if command and not command.startswith("/"):
-            said = {"id": f"m{next(numbers)}", "text": line.strip()}
-            event = last = botpost.Message(conversation="chat", sender="you", direct=True, **said)
+            id = f"m{next(numbers)}"
+            event = last = botpost.Message(**YOU, id=id, text=line.strip(), direct=True)
         elif last and command == "/edit" and text:
-            said = {"id": last.id, "text": text, "version": next(versions)}
-            event = botpost.Edit(conversation="chat", sender="you", **said)
+            event = botpost.Edit(**YOU, id=last.id, text=text, version=next(versions))
         elif last and command == "/recall":
-            event = botpost.Retraction(conversation="chat", id=last.id)
+            event = botpost.Retraction(**YOU, id=last.id)
         elif last and command == "/again":
             event = last
         else:

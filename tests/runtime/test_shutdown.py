@@ -226,3 +226,25 @@ def test_a_loop_that_ends_under_it_costs_no_try(path, provider):
     with post:
         serving.wait()
         assert post.claim().tries == 1
+
+
+def test_a_turn_that_is_still_reading_history_is_released(post):
+    reading, gate, called = threading.Event(), threading.Event(), []
+
+    class Slow(Held):
+        def history(self, route, cursor, limit):
+            reading.set()
+            gate.wait(10)
+            return super().history(route, cursor, limit)
+
+    provider = Slow()
+    provider.capabilities = botpost.Capabilities(history="supported", post="supported")
+    account = post.connect(provider, bot="ada", conversations="*", context=True)
+    post.grant_service("scripted", conversations="C2")
+    post.orchestrator("ada").post("scripted", "C2", "keeps the shutdown waiting")
+    account.ingest(message(direct=False, mentions=["U_BOT"]))
+    with post.serving(called.append, grace_seconds=0):
+        assert reading.wait(10) and provider.calling.wait(10)
+        threading.Timer(0.1, gate.set).start()
+        threading.Timer(0.2, provider.gate.set).start()
+    assert (called, post.claim().tries) == ([], 1)

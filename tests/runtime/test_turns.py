@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import itertools
 import logging
 import sqlite3
 import threading
@@ -25,6 +26,7 @@ from tests.runtime.support import (
 
 import botpost
 from botpost.runtime import serving as runtime
+from botpost.store.engines.sqlite import SqliteConnection
 from botpost.testing import ScriptedProvider
 
 
@@ -376,3 +378,35 @@ def test_it_outlasts_a_locked_store(path, provider, caplog):
             rival.rollback()
             eventually(lambda: "turn.finish.succeeds" in fired)
     assert (fired.count("turn.start.starts"), texts(provider)) == (1, ["hello"])
+
+
+@either_kind
+def test_it_outlasts_a_failing_disk(post, acme, provider, kind, monkeypatch):
+    """Every fourth commit and snapshot fails, wherever in the runtime it falls."""
+    calls, failing = itertools.count(), threading.Event()
+
+    def flaky(real):
+        def call(*args):
+            if failing.is_set() and next(calls) % 4 == 0:
+                error = sqlite3.OperationalError("disk I/O error")
+                error.sqlite_errorcode = sqlite3.SQLITE_IOERR
+                raise error
+            return real(*args)
+
+        return call
+
+    for name in ("commit", "begin_read"):
+        monkeypatch.setattr(SqliteConnection, name, flaky(getattr(SqliteConnection, name)))
+    monkeypatch.setattr("botpost.runtime.turns._PAUSE_SECONDS", 0)
+    monkeypatch.setattr("botpost.runtime.feed._SHUNNED_SECONDS", 0)
+    monkeypatch.setattr(runtime, "_TICK_SECONDS", 0.01)
+    with post.serving(kind(echo), concurrency=3, send_concurrency=3):
+        post.pause()
+        acme.ingest_many(message(text=str(n), conversation=f"C{n}") for n in range(20))
+        post.resume()
+        failing.set()
+        eventually(lambda: len(provider.sent) == 20)
+        failing.clear()
+    assert sorted(texts(provider), key=int) == [str(n) for n in range(20)]
+    assert (states(post), post.claim()) == (["accepted"] * 20, None)
+    assert next(calls) > 20

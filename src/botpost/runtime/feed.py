@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 from typing import Generic, TypeVar
 
-from botpost.runtime.loop import Loop
+from botpost.runtime.loop import Loop, Skipped
 
 _SHUNNED_SECONDS = 1
 
@@ -70,7 +70,9 @@ class Feed(ABC, Generic[Found, Held]):
     def taken(self, found: Found, outcome: object) -> None:
         key = self.key(found)
         self._taking.remove(key)
-        if isinstance(outcome, BaseException):
+        if isinstance(outcome, Skipped):
+            self._shunned[key] = 0  # until the next tick
+        elif isinstance(outcome, BaseException):
             self._shunned[key] = monotonic() + _SHUNNED_SECONDS
         # A look that came while this was being taken passed over whatever shares its key.
         self.stale |= self._more or outcome is None

@@ -64,7 +64,7 @@ class Caller:
         self._home = home
         self._close_home: Callable[[], object] = ignore
         self._tasks: dict[Turn, asyncio.Task[BaseException | None]] = {}
-        """Touched only on the event loop."""
+        """Changed only on the event loop."""
 
     def start(self, turn: Turn, ended: Ended) -> None:
         """`ended` is called on the scheduling thread. What the handler returns is dropped."""
@@ -120,6 +120,8 @@ class Caller:
         return home
 
     def close(self) -> None:
+        for turn in self._tasks.copy():
+            self.cancel(turn)
         with suppress(RuntimeError):
             self._close_home()
 

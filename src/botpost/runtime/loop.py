@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 from queue import Empty, SimpleQueue
-from threading import Semaphore, Thread
+from threading import Thread
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from botpost.store.database import Database, Job
 from botpost.store.engines.base import Scope
 
 T = TypeVar("T")
+_Errand = tuple[Callable[[], Any], Callable[[Any], None]]
 
 PASSING = ("busy", "store-unavailable")
 _REPEAT_WARNING_SECONDS = 30
@@ -26,27 +27,8 @@ def ignore(*_outcome: object) -> None:
     pass
 
 
-class Workers:
-    """Threads on demand. An executor's are joined at exit, where a stuck handler would hang it."""
-
-    def __init__(self) -> None:
-        self._work: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._idle = Semaphore(0)
-
-    def run(self, work: Callable[[], None]) -> None:
-        if not self._idle.acquire(blocking=False):
-            Thread(target=self._serve, name="botpost-worker", daemon=True).start()
-        self._work.put(work)
-
-    def _serve(self) -> None:
-        while work := self._work.get():
-            work()
-            del work  # it may hold a whole turn
-            self._idle.release()
-        self._work.put(None)
-
-    def close(self) -> None:
-        self._work.put(None)
+class Skipped(Exception):
+    """Another process holds the lock on this work, so it was passed over."""
 
 
 class Loop:
@@ -54,10 +36,11 @@ class Loop:
 
     def __init__(self, db: Database) -> None:
         self.db = db
-        self.workers = Workers()
         self.writes = 0
         """Submitted, and not answered yet."""
         self._calls: SimpleQueue[tuple[Callable[..., None], tuple[Any, ...]]] = SimpleQueue()
+        self._errands: SimpleQueue[_Errand | None] = SimpleQueue()
+        self._idle_workers = 0
         self._again: deque[Job[Any]] = deque()
         self._warned: dict[str, float] = {}
         self._report = partial(self.call, self._answer)
@@ -78,14 +61,27 @@ class Loop:
 
     def spawn(self, work: Callable[[], T], then: Callable[[T | BaseException], None]) -> None:
         """Run `work` on a worker, and `then` here, with what it returned or raised."""
+        if self._idle_workers:
+            self._idle_workers -= 1
+        else:  # an executor's threads are joined at exit, where a stuck handler would hang it
+            Thread(target=self._work, name="botpost-worker", daemon=True).start()
+        self._errands.put((work, then))
 
-        def run() -> None:
+    def _work(self) -> None:
+        while errand := self._errands.get():
             try:
-                self.call(then, work())
+                self.call(self._worked, errand[1], errand[0]())
             except BaseException as error:
-                self.call(then, error)
+                self.call(self._worked, errand[1], error)
+            del errand  # it may hold a whole turn
+        self._errands.put(None)
 
-        self.workers.run(run)
+    def _worked(self, then: Callable[[Any], None], outcome: object) -> None:
+        self._idle_workers += 1
+        then(outcome)
+
+    def close(self) -> None:
+        self._errands.put(None)
 
     def read(self, query: Callable[..., list[T]], *args: Any) -> list[T]:
         """Finds nothing while the store is unavailable. The next tick looks again."""
@@ -105,9 +101,10 @@ class Loop:
         then: Callable[[T | Exception], None] = ignore,
         *,
         insist: bool = False,
+        skip_locked: bool = False,
     ) -> None:
         """With `insist`, a write that the store could not take is made again at every tick."""
-        job = Job(command, args, scope)
+        job = Job(command, args, scope, skip_locked=skip_locked)
         job.report, job.waiter = self._report, (then, insist)
         self.db.submit(job)
         self.writes += 1
@@ -123,7 +120,7 @@ class Loop:
                     self._again.append(job)
                     continue
             self.writes -= 1
-            then(outcome)
+            then(Skipped() if job.skipped else outcome)
 
     def tick(self) -> None:
         while self._again:

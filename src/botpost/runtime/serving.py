@@ -227,7 +227,7 @@ class Serving:
         for keeper in self._keepers.values():
             keeper.stop()
         self._caller.close()
-        self._loop.workers.close()
+        self._loop.close()
         for keeper in self._keepers.values():
             keeper.join()
 

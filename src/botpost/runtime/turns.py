@@ -67,7 +67,8 @@ class Turns(Feed[Lane, Running]):
         return found.bot, found.conversation
 
     def take(self, found: Lane) -> None:
-        self.loop.write(claims.claim, (found,), found.scope, partial(self._claimed, found))
+        claimed = partial(self._claimed, found)
+        self.loop.write(claims.claim, (found,), found.scope, claimed, skip_locked=True)
 
     def _claimed(self, lane: Lane, claim: Claim | Exception | None) -> None:
         self.taken(lane, claim)
@@ -87,7 +88,7 @@ class Turns(Feed[Lane, Running]):
         if isinstance(claim, BaseException):
             self._ended(running, claim)
         elif running.lost:
-            self.held.remove(running)
+            self.held.discard(running)
         else:
             running.turn = Turn(self._hub, claim)
             self._caller.start(running.turn, partial(self._ended, running))
