@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from botpost.cli.terminal import complain, printable
+from botpost.statemachines.compiler import Spec, default_spec
+from botpost.statemachines.loader import SpecError
 
 if TYPE_CHECKING:
     from botpost.conformance.fuzz.episode import Failure
@@ -18,6 +20,10 @@ app = typer.Typer()
 
 _File = Annotated[
     Path | None, typer.Option(exists=True, dir_okay=False, help="A JSON file of Policy settings.")
+]
+_Folder = Annotated[
+    Path | None,
+    typer.Option(exists=True, file_okay=False, help="An edited copy of the spec's folder."),
 ]
 _Server = Annotated[
     str | None,
@@ -35,6 +41,7 @@ def fuzz(
     episodes: Annotated[int | None, typer.Option(min=1, help="A count, instead of a time.")] = None,
     policy: _File = None,
     postgres: _Server = None,
+    spec: _Folder = None,
     out: Annotated[Path, typer.Option(dir_okay=False, help="Where a failure is written.")] = Path(
         "fuzz-failure.jsonl"
     ),
@@ -51,19 +58,28 @@ def fuzz(
     from botpost.conformance.fuzz.mutants import Corpus
 
     stores, corpus = postgres_stores(postgres) if postgres else sqlite_store, Corpus()
-    campaign = Campaign(seed, _policy(policy), stores, on_episode=corpus.add if mutants else None)
+    campaign = Campaign(seed, _policy(policy), stores, _spec(spec), corpus.add if mutants else None)
     if not any(rule.startswith(only) for rule in campaign.rules):
         raise typer.BadParameter("no rule's name begins so", param_hint="--only")
     try:
         campaign.run(episodes=episodes) if episodes else campaign.run(seconds)
     except Failure as failure:
         _report(campaign)
-        _save(failure, out)
+        _save(failure, out, f" --spec {spec}" if spec else "")
         raise typer.Exit(1) from None
     _report(campaign)
     print("".join(f"  not fired: {rule}\n" for rule in campaign.unfired), end="", flush=True)
-    if mutants and not _kills_all(corpus, only):
+    if mutants and not _kills_all(corpus, campaign.spec, only):
         raise typer.Exit(1)
+
+
+def _spec(folder: Path | None) -> Spec:
+    from botpost.conformance.check import load_whole
+
+    try:
+        return load_whole(folder) if folder else default_spec()
+    except SpecError as error:
+        raise typer.BadParameter(str(error), param_hint="--spec") from None
 
 
 def _policy(path: Path | None) -> "Policy | None":
@@ -87,7 +103,7 @@ def _report(campaign: "Campaign") -> None:
     print(f"{rules - len(campaign.unfired)} of {rules} rules fired")
 
 
-def _save(failure: "Failure", out: Path) -> None:
+def _save(failure: "Failure", out: Path, options: str) -> None:
     for violation in failure.violations:
         complain(violation)
     try:
@@ -96,19 +112,18 @@ def _save(failure: "Failure", out: Path) -> None:
         complain(f"{out}: {error.strerror}. Here is the scenario.")
         print(failure.scenario(), end="")
     else:
-        complain(f"Shrunk to {len(failure.lines)} steps. Run: botpost replay {out}")
+        complain(f"Shrunk to {len(failure.lines)} steps. Run: botpost replay {out}{options}")
 
 
-def _kills_all(corpus: "Corpus", only: str) -> bool:
+def _kills_all(corpus: "Corpus", spec: Spec, only: str) -> bool:
     """All but those that the explorer cannot tell from the spec."""
     from rich.console import Console
     from rich.progress import track
 
     from botpost.conformance.explore.equivalence import difference
     from botpost.conformance.fuzz.mutants import mutants
-    from botpost.statemachines.compiler import default_spec
 
-    spec, console, fates = default_spec(), Console(stderr=True), Counter[str]()
+    console, fates = Console(stderr=True), Counter[str]()
     chosen = [mutant for mutant in mutants(spec) if mutant.rule.startswith(only)]
     for mutant in track(chosen, "mutants", console=console, disable=not console.is_terminal):
         if corpus.kill(mutant, spec):

@@ -43,7 +43,7 @@ class Campaign:
     policy: Policy | None = None
     """Without one, each episode has numbers of its own."""
     stores: Stores = sqlite_store
-    spec: Spec | None = None
+    spec: Spec = field(default_factory=default_spec)
     on_episode: Callable[[Episode], object] | None = None
 
     episodes: int = 0
@@ -56,8 +56,7 @@ class Campaign:
     @property
     def rules(self) -> list[str]:
         """Those that the spec does not call impossible."""
-        rules = (default_spec() if self.spec is None else self.spec).rules
-        return [name for name, each in rules.items() if not each.never]
+        return [name for name, each in self.spec.rules.items() if not each.never]
 
     @property
     def unfired(self) -> list[str]:
@@ -94,12 +93,11 @@ class Machine(RuleBasedStateMachine):
 
     def _play(self, lines: Iterable[Line]) -> None:
         campaign = self.campaign
-        if campaign.failure is None:
-            try:
-                return self.episode.play(lines)
-            except Failure as failure:
-                campaign.failure = shrink(failure, campaign.stores, campaign.spec)
-        raise campaign.failure  # Hypothesis plays a failing example once more
+        try:
+            self.episode.play(lines)
+        except Failure as failure:  # Hypothesis plays a failing example twice
+            campaign.failure = campaign.failure or shrink(failure, campaign.stores, campaign.spec)
+            raise campaign.failure from None
 
     @initialize(profile=_SEEDS, words=st.lists(st.text(max_size=30), max_size=3))
     def cast(self, profile: int, words: list[str]) -> None:

@@ -67,20 +67,21 @@ def _answers(table: Table, rule: Rule, siblings: list[Rule]) -> Iterator[Change]
 
 def _guards(table: Table, event: str, rule: Rule) -> Iterator[Change]:
     """With one fact or the state misjudged, the rule's cells fall to a neighbour."""
-    cell = next(table.cells(event, rule))
-    misjudged = [("state", state, cell.facts) for state in table.states if rule.sources]
+    cells = list(table.cells(event, rule))
+    misjudged = [("state", state, cells[0].facts) for state in table.states if rule.sources]
     misjudged += [
         (fact, cell.state, {**cell.facts, fact: value})
+        for cell in cells
         for fact in rule.when
         for value in table.facts[fact]
     ]
     done = set()
     for what, state, facts in misjudged:
-        for name, other in table.on[event].items():
+        for name, other in () if what in done else table.on[event].items():
             covers = state in (other.sources or table.states) and other.matches(facts)
             action = {part: getattr(other, part) for part in _ACTION}
             differs = any(getattr(rule, part) != value for part, value in action.items())
-            if covers and differs and not other.never and what not in done:
+            if covers and differs and not other.never:
                 done.add(what)
                 yield "guard", f"on {what} falls to {name}", action
 
