@@ -90,7 +90,7 @@ def test_lark_recall_edit_and_unfamiliar_events():
     ]
     edited = posted({"text": "new"}, edited=1_800_000_005_000).event("im.message.updated_v1")
     assert lark.decode(edited, BOT) == [
-        Edit(conversation=GROUP, id="om_2", sender=ANN, text="new", at=1_800_000_005.0)
+        Edit(conversation=GROUP, id="om_2", sender=ANN, text="new", files=(), at=1_800_000_005.0)
     ]
     del edited["event"]["sender"]
     assert lark.decode(edited, BOT) == []

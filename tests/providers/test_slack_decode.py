@@ -79,6 +79,7 @@ def test_an_edit_is_dated_by_its_marker(event):
         id=TS,
         sender="U7",
         text="<@UADA> hi",
+        files=(),
         mentions=("UADA",),
         at=1800000030,
         tiebreak=LATER,

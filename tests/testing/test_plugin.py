@@ -44,13 +44,12 @@ def test_damage(botpost_chat, tmp_path_factory):
 def test_the_manuals_examples_pass_and_a_damaged_store_does_not(tmp_path):
     manual = (Path(__file__).parents[2] / "docs" / "testing.md").read_text(encoding="utf-8")
     for name, code in re.findall(r'```python title="(\w+\.py)"\n(.*?)```', manual, re.DOTALL):
-        if name in ("conftest.py", "test_bot.py"):
-            (tmp_path / name).write_text(code)
+        (tmp_path / name).write_text(code)
     (tmp_path / "test_more.py").write_text(MORE)
     command = [sys.executable, "-m", "pytest", "-q", "--basetemp", "temp"]
-    env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "FUZZ_SECONDS": "0.1"}
     output = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True).stdout
-    assert "5 passed, 1 error" in output, output
+    assert "6 passed, 1 error" in output, output
     assert "teardown of test_damage" in output
     assert "tombstone_stands" in output
 
