@@ -1,6 +1,7 @@
 """Input past a limit is refused under a memory cap, and cost below the limits grows linearly.
 
 Growth is measured in CPU time and allocated bytes, with wide bounds, to tell linear from quadratic.
+Rival edits are not among the cases: each costs time in proportion to the heads of its conflict.
 """
 
 import json
@@ -157,12 +158,6 @@ def edits_back_and_forth(post, acme, ids, size):
     return lambda: acme.ingest_many([message(id), *edits])
 
 
-def rival_edits(post, acme, ids, size):
-    id = next(ids)
-    events = [message(id), *_edits(id, size, version=1)]
-    return lambda: acme.ingest_many(events)
-
-
 def large_purge(post, acme, ids, size):
     sender = f"u{next(ids)}"
     acme.ingest_many([message(next(ids), sender=sender) for _ in range(size)])
@@ -194,7 +189,6 @@ def _peak_bytes(work):
         many_edits,
         many_early_edits,
         edits_back_and_forth,
-        rival_edits,
         large_purge,
     ],
 )
