@@ -6,6 +6,8 @@ import sys
 from importlib.metadata import distribution
 from pathlib import Path
 
+import pytest
+
 MORE = """
 import sqlite3
 import pytest
@@ -41,17 +43,27 @@ def test_damage(botpost_chat, tmp_path_factory):
 """
 
 
-def test_the_manuals_examples_pass_and_a_damaged_store_does_not(tmp_path):
+def run_as_a_host(folder, *examples):
     manual = (Path(__file__).parents[2] / "docs" / "testing.md").read_text(encoding="utf-8")
-    for name, code in re.findall(r'```python title="(\w+\.py)"\n(.*?)```', manual, re.DOTALL):
-        (tmp_path / name).write_text(code)
-    (tmp_path / "test_more.py").write_text(MORE)
+    files = dict(re.findall(r'```python title="(\w+\.py)"\n(.*?)```', manual, re.DOTALL))
+    for name in examples:
+        (folder / name).write_text(files[name])
     command = [sys.executable, "-m", "pytest", "-q", "--basetemp", "temp"]
     env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "FUZZ_SECONDS": "0.1"}
-    output = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True).stdout
-    assert "6 passed, 1 error" in output, output
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True).stdout
+
+
+def test_the_manuals_examples_pass_and_a_damaged_store_does_not(tmp_path):
+    (tmp_path / "test_more.py").write_text(MORE)
+    output = run_as_a_host(tmp_path, "conftest.py", "test_bot.py")
+    assert "5 passed, 1 error" in output, output
     assert "teardown of test_damage" in output
     assert "tombstone_stands" in output
+
+
+@pytest.mark.slow
+def test_the_manuals_fuzzing_example_passes(tmp_path):
+    assert "1 passed" in run_as_a_host(tmp_path, "test_policy.py")
 
 
 def test_installing_botpost_adds_no_plugin():
