@@ -218,6 +218,8 @@ def _parse(url: str) -> dict[str, Any]:
 
 
 class Postgres(Engine):
+    most_readers = 8
+
     def __init__(self, url: str, synchronous: Synchronous, busy_seconds: float) -> None:
         options = _parse(url)
         self._options = _CONNECTION_DEFAULTS | options | {"client_encoding": "UTF8"}

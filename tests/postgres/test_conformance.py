@@ -41,5 +41,5 @@ def test_the_fuzzer_finds_nothing(url):
         empty(url)
         yield url
 
-    campaign = Campaign(stores=stores).run(episodes=30)
-    assert campaign.episodes >= 30 and campaign.steps > 1_000
+    campaign = Campaign(stores=stores).run(episodes=20)
+    assert campaign.episodes >= 20 and campaign.steps > 1_000

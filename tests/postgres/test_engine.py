@@ -246,3 +246,11 @@ def test_closing_leaves_no_connection(url):
         connect(post).ingest(message("m1"))
     others = "SELECT FROM pg_stat_activity WHERE datname = %s AND pid <> pg_backend_pid()"
     eventually(lambda: not sql(url, others, [name_of(url)]))
+
+
+def test_many_reading_threads_share_a_few_connections(url, post):
+    acme = connect(post)
+    acme.ingest(message("m1"))
+    together(*[lambda: [acme.show("C1", "m1") for _ in range(5)]] * 120)
+    opened = sql(url, "SELECT FROM pg_stat_activity WHERE datname = %s", [name_of(url)])
+    assert len(opened) < 20

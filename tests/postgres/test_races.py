@@ -1,6 +1,7 @@
 """Two hosts. The first is held inside its transaction until the second waits for it, or ends."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 
 import pytest
@@ -10,6 +11,7 @@ import botpost
 from botpost import Capabilities, Edit, Retraction
 from botpost.conformance.invariants import check_store
 from botpost.provider import Accepted
+from botpost.store.engines import postgres
 from botpost.testing import ScriptedProvider
 
 pytestmark = pytest.mark.postgres
@@ -138,6 +140,26 @@ def test_a_skipped_turn_is_still_there(a, b):
     with a.clock.holding(a.acme.ingest, message("m2")):
         assert b.post.claim() is None
     assert [source.native_id for source in b.post.claim().messages] == ["m1", "m2"]
+
+
+def test_the_runtime_serves_around_a_locked_conversation(a, b):
+    a.acme.ingest_many([message("m1", "C1"), message("m2", "C2")])
+    with ExitStack() as stack:
+        with a.clock.holding(a.acme.ingest, message("m3", "C1")):
+            stack.enter_context(b.post.serving(lambda turn: turn.reply("ok")))
+            assert eventually(lambda: b.provider.sent, 5)[0].route.conversation == "C2"
+        eventually(lambda: len(b.provider.sent) == 2)
+
+
+def test_a_frozen_host_loses_its_locks_and_its_commit(host, monkeypatch):
+    monkeypatch.setattr(
+        postgres, "_EVICT_IF_SILENT", postgres._EVICT_IF_SILENT.replace("30s", "2s")
+    )
+    a, b = Host(host), Host(host)
+    frozen = a.clock.holding(a.acme.ingest, message("m1"))
+    with pytest.raises(botpost.Refused, match=r"^store-unavailable"), frozen:
+        assert b.acme.ingest(message("m1")).outcome == "accepted"
+    assert a.acme.ingest(message("m1")).outcome == "duplicate"
 
 
 def test_a_whole_exchange_goes_on_beside_a_locked_conversation(a, b):
