@@ -39,7 +39,7 @@ test-live: .venv/dev.stamp .venv-synapse/stamp
 	$(BIN)/pytest --quiet -m live
 
 test-postgres: .venv/dev.stamp
-	$(BIN)/pytest --quiet -m postgres
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --quiet -m postgres
 
 .venv/bench.stamp: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[dev,bench]'

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from queue import SimpleQueue
-from threading import Lock, Thread, current_thread
+from threading import Lock, Semaphore, Thread, current_thread
 from typing import Any, Generic, TypeVar
 
 from botpost.errors import Refused
@@ -26,6 +26,7 @@ from botpost.store.transaction import Cache, OutOfScope, Setting, Tx
 
 T = TypeVar("T")
 
+_SEAT_SECONDS = 10
 _GROUP_JOBS = 256
 _RECENT_ANSWERS = 50_000
 
@@ -109,6 +110,7 @@ class Database:
         self._epoch = -1, 0
         self._writer: Session | None = None
         self._readers: deque[Session] = deque()
+        self._seats = Semaphore(engine.most_readers) if engine.most_readers else None
         self._writing = Lock()
         self._contended = False
         self._queue: SimpleQueue[Job[Any] | None] = SimpleQueue()
@@ -150,7 +152,8 @@ class Database:
     def _reading(self, use: Callable[[Session, Any, Any], T], what: Any, args: Any) -> T:
         if self.closed:
             raise _closed()
-        reader = None
+        # The wait is bounded, because a listener may read from within a read.
+        reader, seated = None, self._seats and self._seats.acquire(timeout=_SEAT_SECONDS)
         try:
             try:
                 reader = self._readers.pop()
@@ -169,6 +172,8 @@ class Database:
                 reader[0].close()
             elif reader:
                 self._readers.append(reader)
+            if self._seats and seated:
+                self._seats.release()
 
     def write(self, job: Job[T]) -> T:
         idle = not self._contended and self._writing.acquire(blocking=False)

@@ -72,6 +72,8 @@ class Connection(ABC):
 class Engine(ABC):
     path: Path | None = None
     """The store's file, if it has one."""
+    most_readers = 0
+    """How many threads may read at once, where connections are scarce."""
 
     @abstractmethod
     def prepare(self, *, create: bool) -> None:
