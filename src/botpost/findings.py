@@ -141,6 +141,14 @@ class LogPage:
 
 
 @dataclass(frozen=True, slots=True)
+class Grant:
+    kind: str
+    """`receive`, which includes replying, or `post`."""
+    conversation: str
+    state: str
+
+
+@dataclass(frozen=True, slots=True)
 class Place:
     account: str | None
     """None for a Channel."""

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from botpost.store import schema
 from botpost.store.commands import attachments, chains, grants, outbox, revisions, setup
 from botpost.store.directory import LOCAL, not_found
-from botpost.store.records import EventRow
+from botpost.store.records import Chain, EventRow
 from botpost.store.statements import Row, Statement, param
 from botpost.store.transaction import Tx
 
@@ -162,6 +162,12 @@ def _purge_chain(tx: Tx, conversation: int, native_id: str) -> None:
         tx.note("message", subject, step if step.acts else None, detail="purged")
 
 
+def keep_purged(tx: Tx, chain: Chain) -> None:
+    """A send can be purged before a receipt or an echo gives it a chain."""
+    if chain.message and chains.event(tx, chain.message).text is None:
+        _purge_chain(tx, chain.conversation, chain.native_id)
+
+
 def _purge_send(tx: Tx, send_id: int) -> None:
     send = outbox.load(tx, send_id)
     if send.intent.state in _CAN_STILL_LEAVE:
@@ -183,7 +189,9 @@ def _echoed() -> Any:
 
 
 def _is_linked(tx: Tx, conversation: int, native_id: str, part: int) -> bool:
-    return chains.load(tx, conversation, native_id).message == part
+    message = chains.load(tx, conversation, native_id).message
+    named = tx.get(schema.echo, conversation=conversation, native_id=native_id, part=part)
+    return message == part or (message is None and named is not None)
 
 
 def _beside_chain() -> Any:

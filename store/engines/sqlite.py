@@ -81,7 +81,7 @@ class Sqlite(Engine):
     path: Path
 
     def __init__(self, path: Path, synchronous: Synchronous, busy_seconds: float) -> None:
-        self.path = path.absolute()
+        self.path = Path(os.path.realpath(path))  # SQLite keeps its WAL beside a link's target
         self._synchronous = synchronous
         self._busy_seconds = busy_seconds
 

@@ -70,7 +70,8 @@ def automatic_backup(path: Path, revision: str) -> Path:
 
 
 def automatic_backups(path: Path) -> list[Path]:
-    return sorted(path.parent.glob(automatic_backup(Path(glob.escape(path.name)), "*").name))
+    """With the drafts of any that were cut off."""
+    return sorted(path.parent.glob(f"{automatic_backup(Path(glob.escape(path.name)), '*')}*"))
 
 
 def empty_log(driver: sqlite3.Connection, seconds: float) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from botpost.findings import Health, Status
+from botpost.findings import Grant, Health, Status
 from botpost.store import schema
 from botpost.store.commands import chains, consumers
 from botpost.store.commands.turns import DEFAULT_SLOT
@@ -32,16 +32,21 @@ _OF_REPLY = {
 
 
 def _connection(tx: Tx, binding: Binding) -> str:
-    grants = {grant.state for grant in binding.grants.values()}
+    states = {grant.state for grant in binding.grants.values()}
     faults = {
         "disabled": not binding.enabled,
         "bot-inactive": not binding.bot.active,
-        "suspended": "suspended" in grants,
-        "revoked": "active" not in grants and "revoked" in grants,
-        "no-grant": "active" not in grants,
+        "suspended": "suspended" in states,
+        "revoked": "active" not in states and "revoked" in states,
+        "no-grant": "active" not in states,
         "no-consumer": binding.capabilities.exclusive and not consumers.holder(tx, binding),
     }
     return next((fault for fault, holds in faults.items() if holds), "ready")
+
+
+def grants(tx: Tx, account: str) -> list[Grant]:
+    stored = sorted(tx.directory.binding(account).grants.items())
+    return [Grant(*key, row.state) for key, row in stored if row.state != tx.initial("grant")]
 
 
 def _replies() -> Any:

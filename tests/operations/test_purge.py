@@ -125,6 +125,31 @@ def test_a_long_send_is_purged_whole_with_its_echoes_and_edits(do, stage):
     assert check_store(stage.post) == []
 
 
+def test_a_send_that_arrived_twice_is_purged_under_both_ids(do, stage):
+    do("message", id="m1", text="hi", direct=True)
+    do("turn")
+    do("reply", text="secret")
+    do("dispatch", id="s1")
+    do("message", id="s2", sender="U_ADA", text="secret", key_of=1)
+    do("edit", id="s2", sender="U_ADA", text="secret, with a preview", version=1)
+    do("purge", intent=1)
+    assert b"secret" not in on_disk(stage.store)
+    assert check_store(stage.post) == []
+
+
+def test_an_echo_does_not_revive_a_purged_send(do, stage):
+    do("message", id="m1", text="hi", direct=True)
+    do("turn")
+    do("reply", text="secret")
+    do("dispatch", provider="timeout")
+    do("purge", intent=1)
+    assert do("message", id="s1", sender="U_ADA", text="secret", key_of=1)["outcome"] == "echo"
+    do("edit", id="s1", sender="U_ADA", text="secret, with a preview", version=1)
+    assert (do("show", id="s1")["state"], do("outbox")["states"]) == ("purged", ["accepted"])
+    assert b"secret" not in on_disk(stage.store)
+    assert check_store(stage.post) == []
+
+
 def test_a_channel_s_purge_takes_what_was_bridged_into_it(do, stage):
     do("channel", channel="team", humans=["hana"], bots=["ada"])
     do("account", account="bridge", channel="team", self="U_B")

@@ -116,6 +116,11 @@ def test_connection_names_what_stops_an_account(post, tmp_path, cli):
     assert after("enable", "--account=acme") == "bot-inactive"
 
 
+def test_a_grant_that_a_revocation_outranks_says_so(db, cli):
+    printed = cli("grant", "--account=acme", "--conversation=barred", "--db", db)
+    assert "receive in barred: revoked" in printed
+
+
 def test_refresh_builds_its_provider_and_checks_whose_it_is(busy, db, cli, monkeypatch):
     adapter = ScriptedProvider("silent", self_id="U_SILENT")
     gone = botpost.Retraction(conversation="held", id="held")

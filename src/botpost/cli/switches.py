@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from botpost.cli.options import Account, Channel, Conversation, Db, Json, Name, operating
-from botpost.cli.output import done, place
+from botpost.cli.output import done, place, print_json, say
+from botpost.findings import Grant
 
 app = typer.Typer()
 
@@ -15,9 +16,13 @@ Service = Annotated[bool, typer.Option("--service", help="The Grant to post unpr
 Bot = Annotated[str | None, typer.Option(help="The bot's name.")]
 
 
-def _changed(as_json: bool, did: str, account: str, conversations: list[str]) -> None:
-    sentence = f"{did.capitalize()}: {account} in {', '.join(conversations)}."
-    done(as_json, sentence, outcome=did, account=account, conversations=conversations)
+def _print_grants(as_json: bool, grants: list[Grant]) -> None:
+    """What now stands, which may not be what was asked: a grant undoes no revocation."""
+    if as_json:
+        print_json(grants)
+        return
+    for line in [f"{g.kind} in {g.conversation}: {g.state}" for g in grants] or ["No Grants."]:
+        say(line)
 
 
 @app.command()
@@ -33,7 +38,7 @@ def grant(
     with operating(db, name) as operator:
         give = operator.grant_service if service else operator.grant
         give(account, conversations=conversations)
-    _changed(as_json, "granted", account, conversations)
+        _print_grants(as_json, operator.grants(account))
 
 
 @app.command()
@@ -48,7 +53,7 @@ def revoke(
     """End an account's Grants, everywhere by default. No send that has not begun will leave."""
     with operating(db, name) as operator:
         operator.revoke(account, conversations=conversations or "*", service_only=service)
-    _changed(as_json, "revoked", account, conversations or ["*"])
+        _print_grants(as_json, operator.grants(account))
 
 
 @app.command()
@@ -70,7 +75,7 @@ def restore(
             operator.restore_suspended(account)
         else:
             operator.restore(account, conversations=conversations or "*")
-    _changed(as_json, "restored", account, conversations or ["*"])
+        _print_grants(as_json, operator.grants(account))
 
 
 def _held(as_json: bool, paused: bool, account: str | None, name: str | None) -> None:

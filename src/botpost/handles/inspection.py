@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from botpost.events import Id
-from botpost.findings import Entry, Health, LogPage, Place, Status, Story
+from botpost.findings import Entry, Grant, Health, LogPage, Place, Status, Story
 from botpost.handles.base import Handle, Limit, RowId, checked
 from botpost.results import Send, Shown
 from botpost.store.queries import entries, health, logs, lookup, messages, sends, stories
@@ -28,6 +28,10 @@ class Inspection(Handle):
 
     def health(self) -> tuple[Health, ...]:
         return self._db.read(health.accounts)
+
+    @checked
+    def grants(self, account: Id) -> list[Grant]:
+        return self._db.read(health.grants, account)
 
     @checked
     def log(

@@ -25,8 +25,15 @@ File = Annotated[str | PathLike[str], SkipValidation]
 _log = logging.getLogger("botpost.operator")
 
 
+def _not_sqlite() -> Refused:
+    advice = "Use pg_dump and pg_restore, and then `botpost restore-backup --in-place`."
+    return Refused("sqlite-only", advice)
+
+
 def _path(field: str, file: File) -> Path:
-    if not isinstance(file, str | PathLike) or not str(file) or "://" in str(file):
+    if "://" in str(file):
+        raise _not_sqlite()
+    if not isinstance(file, str | PathLike) or not str(file):
         raise invalid(field, "must be the path of a file")
     return Path(file).expanduser().absolute()
 
@@ -106,8 +113,7 @@ class Upkeep(Handle):
         """Copy the live store to a new file. However that is put back, it opens paused."""
         engine = self._db.engine
         if not isinstance(engine, Sqlite):
-            advice = "Use pg_dump. After pg_restore, run `botpost restore-backup --in-place`."
-            raise Refused("sqlite-only", advice)
+            raise _not_sqlite()
         engine.back_up(_path("to", to), progress)
 
     def assume_restored(self) -> None:
