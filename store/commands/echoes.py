@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from botpost.statemachines.causes import Cause
 from botpost.statemachines.compiler import Step
 from botpost.store import schema
-from botpost.store.commands import admission, causation, chains, outbox, revisions
+from botpost.store.commands import admission, causation, chains, outbox, purge, revisions
 from botpost.store.directory import Binding
 from botpost.store.records import Echo, EventRow
 from botpost.store.statements import Row, param
@@ -93,6 +93,7 @@ def link(tx: Tx, sighting: Sighting) -> None:
         chain = chains.load(tx, echo.conversation, echo.native_id)
         cause = Cause(output.root, output.hop or 0, output.parent, "output")
         revisions.output(tx, revisions.Arrival(chain, output, binding, name, cause))
+        purge.keep_purged(tx, chain)
     causation.link_siblings(tx, binding, name, echo.native_id, part.id)
     replies = tx.all(_replies, conversation=echo.conversation, native_id=echo.native_id)
     for reply in sorted(replies):
