@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from botpost.statemachines.causes import Cause
 from botpost.statemachines.compiler import Step
 from botpost.store import schema
-from botpost.store.commands import admission, causation, chains, outbox, purge, revisions
+from botpost.store.commands import admission, causation, chains, outbox, revisions
 from botpost.store.directory import Binding
 from botpost.store.records import Echo, EventRow
 from botpost.store.statements import Row, param
@@ -92,8 +92,10 @@ def link(tx: Tx, sighting: Sighting) -> None:
         output = chains.event(tx, part.id)
         chain = chains.load(tx, echo.conversation, echo.native_id)
         cause = Cause(output.root, output.hop or 0, output.parent, "output")
-        revisions.output(tx, revisions.Arrival(chain, output, binding, name, cause))
-        purge.keep_purged(tx, chain)
+        arrival = revisions.Arrival(chain, output, binding, name, cause)
+        revisions.output(tx, arrival)
+        if output.text is None and chain.message == output.id:  # purged before it had a chain
+            revisions.fire(tx, arrival, "purge")
     causation.link_siblings(tx, binding, name, echo.native_id, part.id)
     replies = tx.all(_replies, conversation=echo.conversation, native_id=echo.native_id)
     for reply in sorted(replies):

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from botpost.store import schema
 from botpost.store.commands import chains, grants, outbox, revisions, setup
 from botpost.store.directory import LOCAL, not_found
-from botpost.store.records import Chain, EventRow
+from botpost.store.records import EventRow
 from botpost.store.statements import Row, Statement, param
 from botpost.store.transaction import Tx
 
@@ -70,12 +70,12 @@ def _last_event() -> Any:
 
 def _conditions() -> dict[str, sa.ColumnElement[bool]]:
     place, placement = schema.conversation.c, schema.placement.c
-    places = sa.select(place.id).where(place.account != LOCAL)
+    there = sa.exists().where(place.id == event.conversation, place.account != LOCAL)
     placed = placement.message == event.id, placement.channel == param("channel")
     return {
         "last": event.id <= param("last"),
-        "account": event.conversation.in_(places.where(place.account == param("account"))),
-        "conversation": event.conversation.in_(places.where(place.name == param("conversation"))),
+        "account": there.where(place.account == param("account")),
+        "conversation": there.where(place.name == param("conversation")),
         "channel": sa.or_(event.conversation == param("channel"), sa.exists().where(*placed)),
         "sender": event.sender == param("sender"),
         "before": sa.or_(event.received_at < param("before"), event.sent_at < param("before")),
@@ -160,12 +160,6 @@ def _purge_chain(tx: Tx, conversation: int, native_id: str) -> None:
         _erase_beside(tx, conversation, native_id)  # an unmatched echo has no chain
     if subject := chain.message or min(beside(tx, conversation, native_id), default=None):
         tx.note("message", subject, step if step.acts else None, detail="purged")
-
-
-def keep_purged(tx: Tx, chain: Chain) -> None:
-    """A send can be purged before a receipt or an echo gives it a chain."""
-    if chain.message and chains.event(tx, chain.message).text is None:
-        _purge_chain(tx, chain.conversation, chain.native_id)
 
 
 def _purge_send(tx: Tx, send_id: int) -> None:

@@ -138,6 +138,7 @@ class Operating(Awaited[_O]):
     enable_account = awaited(operator.Operator.enable_account)
     pause = awaited(operator.Operator.pause)
     resume = awaited(operator.Operator.resume)
+    grants = awaited(operator.Operator.grants)
     audit = awaited(operator.Operator.audit)
     conversations = awaited(operator.Operator.conversations)
     explain = awaited(operator.Operator.explain)
