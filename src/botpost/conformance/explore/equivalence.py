@@ -1,10 +1,13 @@
 """Whether two specs behave alike, for judging a mutant that no invariant kills."""
 
 import sqlite3
-from collections import deque
-from collections.abc import Collection
+from collections import defaultdict, deque
+from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import dataclass
+from functools import cache
 from tempfile import gettempdir
+from typing import Any
 
 from botpost.conformance.explore.game import Game, Node
 from botpost.conformance.explore.model.state import UNOBSERVED, Move, Violation
@@ -28,27 +31,39 @@ def _outcome(game: Game, node: Node, move: Move) -> tuple[object, ...]:
     return after, after and game.result, game.model.woke, unkept
 
 
-def _in_model(
-    one: Spec, other: Spec, world: World, changed: Collection[str], fired: set[str]
-) -> str | None:
-    first, second = Game(one, world, witnessed=False), Game(other, world, witnessed=False)
+@dataclass(slots=True)
+class _Rival:
+    spec: Spec
+    changed: set[str]
+    difference: str | None = None
+
+
+def _in_model(one: Spec, rivals: Sequence[_Rival], world: World, fired: set[str]) -> None:
+    """One search serves them all: a rival plays only the moves that fire a rule that it changed."""
+    first, watching = Game(one, world, witnessed=False), defaultdict[str, list[int]](list)
+    games = cache(lambda number: Game(rivals[number].spec, world, witnessed=False))
+    for number, rival in enumerate(rivals):
+        for rule in rival.changed:
+            watching[rule].append(number)
     end = len(world.opening) + world.depth
     seen, queue = set(), deque[tuple[Node, tuple[Move, ...]]]([(first.empty, ())])
-    while queue:
+    while queue and not all(rival.difference for rival in rivals):
         node, trace = queue.popleft()
         for move in first.opening[len(trace) :][:1] or first.moves:
             outcome = _outcome(first, node, move)
             rules = {step.rule for step in first.model.fired}
             fired |= rules
-            if not rules.isdisjoint(changed) and _outcome(second, node, move) != outcome:
-                return f"in {world.name}, after {[step.line for step in (*trace, move)]}"
+            for number in {number for rule in rules for number in watching[rule]}:
+                rival = rivals[number]
+                if not rival.difference and _outcome(games(number), node, move) != outcome:
+                    lines = [step.line for step in (*trace, move)]
+                    rival.difference = f"in {world.name}, after {lines}"
             after = first.model.freeze(), None
             opening = len(trace) < len(world.opening)
             fits = len(trace) + 1 < end and len(first.model.sends) <= world.sends
             if outcome[0] and fits and (opening or after not in seen):
                 seen.add(after)
                 queue.append((after, (*trace, move)))
-    return None
 
 
 def _on_store(theatre: Theatre, lines: tuple[Line, ...]) -> object:
@@ -66,27 +81,49 @@ def _on_store(theatre: Theatre, lines: tuple[Line, ...]) -> object:
         return results, rows | {schema.rule.name: []}
 
 
-def difference(one: Spec, other: Spec) -> str | None:
-    """A trace on which they differ, or None if every trace within the default bounds is the same.
+def differences(one: Spec, others: Sequence[Spec]) -> list[str | None]:
+    """For each, a trace on which it differs, or None if every trace within the bounds is the same.
 
     Results, states and effects are compared. The names of rules are not.
     """
-    changed = {name for name, rule in one.rules.items() if other.rules.get(name) != rule}
-    if {n: t.initial for n, t in one.tables.items()} != {
-        n: t.initial for n, t in other.tables.items()
-    }:
-        return "in their tables or initial states"
+    rivals = [
+        _Rival(other, {name for name, rule in one.rules.items() if other.rules.get(name) != rule})
+        for other in others
+    ]
+    for rival in rivals:
+        if _initials(one) != _initials(rival.spec):
+            rival.difference = "in their tables or initial states"
     fired: set[str] = set()
-    for world in model_worlds().values() if changed else ():
-        if found := _in_model(one, other, world, changed, fired):
-            return found
-    wanted = {name for name, rule in one.rules.items() if not rule.never} - fired
-    with closing(Theatre(one)) as first, closing(Theatre(other)) as second:
-        for run in search_store(first, wanted).runs if changed else ():
-            touched = any(changed.intersection(result["rules"]) for result in run.results)
+    for world in model_worlds().values():
+        _in_model(one, _undecided(rivals), world, fired)
+    if undecided := _undecided(rivals):
+        wanted = {name for name, rule in one.rules.items() if not rule.never} - fired
+        with closing(Theatre(one)) as first:
+            runs = search_store(first, wanted).runs
+            for rival in undecided:
+                _in_store(first, rival, runs)
+    return [rival.difference for rival in rivals]
+
+
+def _initials(spec: Spec) -> dict[str, str]:
+    return {name: table.initial for name, table in spec.tables.items()}
+
+
+def _undecided(rivals: Sequence[_Rival]) -> list[_Rival]:
+    return [rival for rival in rivals if rival.changed and not rival.difference]
+
+
+def _in_store(first: Theatre, rival: _Rival, runs: Sequence[Any]) -> None:
+    with closing(Theatre(rival.spec)) as second:
+        for run in runs:
+            touched = any(rival.changed.intersection(result["rules"]) for result in run.results)
             if touched and _on_store(first, run.lines) != _on_store(second, run.lines):
-                return f"on the store, after {list(run.lines)}"
-    return None
+                rival.difference = f"on the store, after {list(run.lines)}"
+                return
+
+
+def difference(one: Spec, other: Spec) -> str | None:
+    return differences(one, [other])[0]
 
 
 def same_traces(one: Spec, other: Spec) -> bool:
