@@ -32,7 +32,7 @@ def test_leaving_ends_access_at_once_and_set_up_does_not_undo_it(post, team):
     for reader in turn, assignment:
         with refused("not-a-member"):
             reader.read("team")
-    with pytest.raises(botpost.Refused):
+    with refused("grant-revoked"):
         turn.reply("hi")
     post.join("team", "ada")
     assert texts(assignment.read("team").messages) == ["hello"]
@@ -90,3 +90,9 @@ def test_a_message_past_the_hop_limit_is_kept_until_a_human_starts_a_new_root(re
     assert (post.show(said.id).text, post.claim("bob")) == ("too deep", None)
     assert post.operator("hal").new_root(said.id) == ("bob",)
     assert [(m.text, m.hop) for m in post.claim("bob").messages] == [("too deep", 0)]
+
+
+def test_other_words_under_a_used_key_are_refused_and_not_dropped(team):
+    team.send("team", "first", key="k")
+    with refused("request-conflict"):
+        team.send("team", "second", key="k")

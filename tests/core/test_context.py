@@ -1,7 +1,7 @@
 """Context, history sync, settlement and retention: the Lark document and ruling 32."""
 
 import pytest
-from tests.core.kit import answer, ask, chatter, connect, edit, recall, texts, turn_on
+from tests.core.kit import answer, ask, chatter, connect, edit, recall, refused, texts, turn_on
 
 from botpost.provider import Rejected, Unknown
 
@@ -97,6 +97,21 @@ def test_a_turn_goes_on_when_history_cannot_be_read(post, acme, provider):
     turn = turn_on(post, acme, chatter("n1"), ask("m1"))
     assert (turn.history, texts(turn.context)) == ("unavailable", ["n1"])
     assert answer(post, turn).state == "accepted"
+
+
+@pytest.mark.parametrize(
+    "found", [[recall("m1")], [edit("m1", "left"), edit("m1", "right")]], ids=["recall", "conflict"]
+)
+def test_no_turn_starts_on_text_that_history_has_just_withdrawn(post, acme, provider, found):
+    provider.past["c1"] = found
+    assert turn_on(post, acme, ask("m1")) is None
+    assert texts(turn_on(post, acme, ask("m2")).messages) == ["m2"]
+
+
+def test_context_authorizes_no_reply(post, acme):
+    turn = turn_on(post, acme, chatter("n1"), ask("m1"))
+    with refused("not-a-source"):
+        turn.reply("done", to=turn.context[0].id)
 
 
 def next_context(post, acme):

@@ -139,6 +139,14 @@ BAD_CALLS = [
     ("to", None, lambda post, turn: post.subscribe("team", "ada", "some")),
     ("cursor", None, lambda post, turn: post.account("acme").ingest_many([ask("m2")], cursor=7)),
     ("send", None, lambda post, turn: post.confirm(2**63)),
+    ("to", None, lambda post, turn: turn.reply("hi", to="m1")),
+    ("conversations", None, lambda post, turn: post.grant("acme", conversations=1.5)),
+    ("conversation", 512, lambda post, turn: post.pause("acme", LONG)),
+    (
+        "contains",
+        None,
+        lambda post, turn: post.add_trigger("ada", botpost.Trigger(name="t", contains="\ud800")),
+    ),
     ("hop_limit", None, lambda post, turn: botpost.Policy(hop_limit=-1)),
 ]
 

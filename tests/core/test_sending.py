@@ -189,7 +189,7 @@ def test_a_service_grant_is_no_capability(post, support):
 
 
 def test_a_bot_cannot_post_through_another_bots_account(post, team, poster):
-    with pytest.raises(Exception, match=r"stale-route|grant-revoked|not-permitted"):
+    with refused("stale-route"):
         post.orchestrator("bob").post("acme", "news", "hear this")
     assert post.outbox() == []
 

@@ -1,6 +1,7 @@
 """Run mutmut on statemachines/, in a scratch copy. Fails if it kills less than 95%.
 
 mutmut names a mutant after its file's path, so the copy is laid out as the package is installed.
+Keep backslashes out of test ids here: mutmut then gets no verdict, which counts as not killed.
 """
 
 import json

@@ -57,7 +57,7 @@ def test_a_selection_is_named_by_its_turn_its_name_and_its_bytes():
         ("a" * 300 + "." + "b" * 15, "a" * 184 + "." + "b" * 15),
         ("a" * 300 + "." + "b" * 16, "a" * 200),
     ],
-    ids=lambda name: ascii(name[-24:]),
+    ids=range(13),
 )
 def test_a_file_is_saved_under_a_harmless_last_component(name, safe):
     assert files.safe_name(name) == safe
