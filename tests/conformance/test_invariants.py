@@ -1,4 +1,5 @@
 import pkgutil
+import re
 import sqlite3
 import tomllib
 from contextlib import closing
@@ -12,6 +13,7 @@ from botpost.conformance.invariants import check_store, stored, traced
 from botpost.conformance.stage import Stage
 from botpost.conformance.steps import parse
 from botpost.statemachines.compiler import spec_folder
+from botpost.store import schema
 from botpost.store.engines.sqlite import STATEMENTS
 
 OPENING = [
@@ -53,6 +55,7 @@ DAMAGE = {
     "UPDATE chain SET rule = 1": "chain.rule names",
     "DELETE FROM placement": "has no placement",
     f"DELETE FROM attention WHERE message = {event('m4')}": "weighed for no bot",
+    "UPDATE attention SET decided_by = NULL": "no record of why",
     "DELETE FROM part": "belongs to no send",
     "UPDATE intent SET parts = 2": "lacks its 2 parts",
     "DELETE FROM tie": "not tied to its source",
@@ -99,7 +102,11 @@ def test_a_damaged_store_is_noticed(busy_store, tmp_path, damage, detail):
         assert database.execute(damage).rowcount
 
     with botpost.open(path, synchronous="NORMAL") as post:
-        assert [violation for violation in check_store(post) if detail in violation.detail]
+        found = [violation for violation in check_store(post) if detail in violation.detail]
+        table = schema.metadata.tables[re.match(r"(?:UPDATE|DELETE FROM) (\w+)", damage)[1]]
+
+        assert found
+        assert set(found) <= set(check_store(post, {table}))
 
 
 def test_the_work_of_checking_a_store_grows_with_its_size_and_no_faster(tmp_path, post, acme):

@@ -1,6 +1,6 @@
 """Plays each step on the store and on the oracle, and holds the store to every invariant."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from botpost.conformance.invariants import Violation, check_store, traced
@@ -32,7 +32,7 @@ class Judge:
         self.fired: list[Step] = []
         empty = stage.post._db.read(Snapshot)
         self._run = Run(empty, empty, stage.post._db.setting.policy, found=empty.view())
-        self._commits = 0
+        self._commits, self._trusting = 0, False
         self._begun: list[Request] = []
         self._recorded: set[int] = set()
         stage.judge = self
@@ -61,6 +61,15 @@ class Judge:
             violations = [Violation("no_crash", f"{type(error).__name__}: {error}")]
         return result | {"violations": [str(violation) for violation in violations]}
 
+    def catch_up(self, lines: Iterable[Mapping[str, Any]]) -> None:
+        """Play steps that have passed before, without the cost of judging the store."""
+        self._trusting = True
+        for line in lines:
+            self.play(line)
+        self._trusting, run, post = False, self._run, self.stage.post
+        run.after, run.policy = post._db.read(Snapshot), post._db.setting.policy
+        run.found = run.after.view()
+
     def _judge_result(self, result: Result) -> Iterator[Violation]:
         for key, value in self.expected.items():
             got = result.get(key)
@@ -71,13 +80,15 @@ class Judge:
                 )
 
     def _judge_store(self, line: Mapping[str, Any]) -> Iterator[Violation]:
+        if self._trusting:
+            return
         run, post = self._run, self.stage.post
         run.line, run.before, run.expected = line, run.after, self.oracle.view()
         if self._commits:
             run.after, run.policy = post._db.read(Snapshot), post._db.setting.policy
-        if vars(run.after) != vars(run.before):
+        if changed := run.after.changes(run.before):
             run.found = run.after.view()
-            yield from check_store(post)
+            yield from check_store(post, changed)
         if line["do"] == "drained":
             run.dead_ends = {dead_end.id for dead_end in post.status(limit=10_000).dead_ends}
         for check in traced.CHECKS:

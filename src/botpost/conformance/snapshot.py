@@ -6,27 +6,38 @@ from collections.abc import Collection
 from functools import cached_property, lru_cache
 from typing import Any
 
+import sqlalchemy as sa
+
 from botpost.provider import fingerprint
 from botpost.store import schema
 from botpost.store.statements import Row
 from botpost.store.transaction import Tx
+from botpost.testing.clock import START
 
 View = dict[str, dict[str, Any]]
+
+_TABLES = (
+    schema.account, schema.actor, schema.attachment, schema.attempt, schema.attention,
+    schema.binding, schema.chain, schema.conversation, schema.delivery, schema.echo, schema.event,
+    schema.grant, schema.intent, schema.part, schema.placement, schema.tie, schema.turn,
+    schema.turn_item, schema.wakeup, schema.workspace,
+)  # fmt: skip
 
 
 class Snapshot:
     def __init__(self, tx: Tx) -> None:
-        self.events = {row.id: row for row in tx.rows(schema.event)}
-        self.places = {row.id: row for row in tx.rows(schema.conversation)}
-        self.actors = {row.id: row for row in tx.rows(schema.actor)}
-        self.accounts = {row.id: row for row in tx.rows(schema.account)}
-        self.bindings = {row.id: row for row in tx.rows(schema.binding)}
-        self.sends = {row.id: row for row in tx.rows(schema.intent)}
-        self.attention = {(row.message, row.bot): row for row in tx.rows(schema.attention)}
-        self.chains, self.ties = tx.rows(schema.chain), tx.rows(schema.tie)
-        self.echoes, self.turns = tx.rows(schema.echo), tx.rows(schema.turn)
-        self.grants, self.parts = tx.rows(schema.grant), tx.rows(schema.part)
-        self.workspaces, self.files = tx.rows(schema.workspace), tx.rows(schema.attachment)
+        self.tables = rows = {table: tx.rows(table) for table in _TABLES}
+        self.events = {row.id: row for row in rows[schema.event]}
+        self.places = {row.id: row for row in rows[schema.conversation]}
+        self.actors = {row.id: row for row in rows[schema.actor]}
+        self.bindings = {row.id: row for row in rows[schema.binding]}
+        self.sends = {row.id: row for row in rows[schema.intent]}
+        self.attention = {(row.message, row.bot): row for row in rows[schema.attention]}
+        self.chains, self.ties = rows[schema.chain], rows[schema.tie]
+        self.grants, self.parts = rows[schema.grant], rows[schema.part]
+
+    def changes(self, before: "Snapshot") -> set[sa.Table]:
+        return {table for table, rows in self.tables.items() if rows != before.tables[table]}
 
     @cached_property
     def chain_of(self) -> dict[int, Row]:
@@ -42,7 +53,7 @@ class Snapshot:
     def _labels(self, names: Collection[str]) -> dict[int, str]:
         owners = {0: "#"} | {
             account.id: f"{name}:{account.self_id}"
-            for account in self.accounts.values()
+            for account in self.tables[schema.account]
             for name in names
             if _fingerprint(name, account.self_id) == account.fingerprint
         }
@@ -63,7 +74,7 @@ class Snapshot:
 
     def view(self) -> View:
         labels = self._labels([binding.name for binding in self.bindings.values()])
-        chains, actors = self._named_chains(labels), self.actors
+        chains, actors, rows = self._named_chains(labels), self.actors, self.tables
         names = {chain.message: name for name, chain in chains.items()}
         holds = [tie.intent for tie in self.ties if tie.slot]
         return {
@@ -71,25 +82,41 @@ class Snapshot:
                 name: [chain.state, *sorted({head.text or "" for head in self.heads(chain)})]
                 for name, chain in chains.items()
             },
-            "hop": {name: chain.hop for name, chain in chains.items() if chain.hop},
+            "cause": {
+                name: (chain.hop or 0, chain.link or "root")
+                for name, chain in chains.items()
+                if chain.hop or chain.link not in (None, "root")
+            },
+            "chains": {"that woke": sorted(actors[row.bot].name for row in rows[schema.delivery])},
             "attention": {
                 f"{names.get(message)} {actors[bot].name}": [row.state, *_reasons(row.reasons)]
                 for (message, bot), row in self.attention.items()
             },
-            "echo": {f"{labels[e.conversation]}/{e.native_id}": e.state for e in self.echoes},
+            "echo": {f"{labels[e.conversation]}/{e.native_id}": e.state for e in rows[schema.echo]},
             "send": {
-                str(number): [send.state, send.attempts, holds.count(send.id)]
+                str(number): [send.state, send.attempts, holds.count(send.id), _due(send.deadline)]
                 for number, send in enumerate(self.sends.values(), 1)
             },
-            "turn": {str(n): [turn.state, turn.tries] for n, turn in enumerate(self.turns, 1)},
-            "workspace": {actors[row.bot].name: row.state for row in self.workspaces},
-            "files": {"held": sorted(row.state == "ready" for row in self.files)},
+            "turn": {
+                str(n): [turn.state, turn.tries, _due(turn.due_at)]
+                for n, turn in enumerate(rows[schema.turn], 1)
+            },
+            "workspace": {actors[row.bot].name: row.state for row in rows[schema.workspace]},
+            "files": {"held": sorted(row.state for row in rows[schema.attachment])},
+            "wakeup": {
+                f"{labels[w.conversation]} {w.thread} {actors[w.bot].name}": _due(w.due_at)
+                for w in rows[schema.wakeup]
+            },
             "grant": {
                 f"{self.bindings[row.binding].name} {row.kind} {row.conversation}": row.state
                 for row in self.grants
                 if row.state != "none"
             },
         }
+
+
+def _due(at: float | None) -> float | None:
+    return None if at is None else round(max(at - START, 0), 3)
 
 
 _fingerprint = lru_cache(256)(fingerprint)

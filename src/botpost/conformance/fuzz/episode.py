@@ -1,10 +1,12 @@
 """One scenario on a fresh store before the judge, and the shrinking of one that fails."""
 
 import json
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import cache
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 from secrets import token_hex
 from tempfile import TemporaryDirectory
@@ -91,31 +93,39 @@ class Failure(AssertionError):
 class Episode:
     def __init__(self, stores: Stores = sqlite_store, spec: Spec | None = None) -> None:
         with ExitStack() as stack:
+            log = logging.getLogger("botpost")
+            stack.callback(log.setLevel, log.level)
+            log.setLevel(logging.ERROR)  # the provider's faults are our own doing
             # What a power cut would lose is not under test here, so commits need not wait for it.
             stage = Stage(stack.enter_context(stores()), spec=spec, synchronous="NORMAL")
             self.judge = Judge(stack.enter_context(closing(stage)))
             self.close = stack.pop_all().close
         self.lines: list[Line] = []
-        self.fired: dict[tuple[str, str], int] = {}
-        """Each rule with a state that it fired in, and how many steps that took."""
+        self.fired: dict[tuple[str, tuple[str, str]], int] = {}
+        """How many steps it took to fire each rule in each setting: a state, and the next rule."""
 
     def play(self, lines: Iterable[Line]) -> None:
         """Raises `Failure`."""
         for line in lines:
             self.lines.append(line)
             result = self.judge.play(line)
-            for step in self.judge.fired:
-                self.fired.setdefault((step.rule, step.source), len(self.lines))
+            for step, then in pairwise([*self.judge.fired, None]):
+                if step:
+                    setting = step.source, then.rule if then else ""
+                    self.fired.setdefault((step.rule, setting), len(self.lines))
             if result["violations"]:
                 raise Failure(self.lines, result["violations"], self.judge.expected)
 
 
 def replay(
-    lines: Iterable[Line], stores: Stores = sqlite_store, spec: Spec | None = None
+    lines: list[Line], stores: Stores = sqlite_store, spec: Spec | None = None, passed: int = 0
 ) -> Failure | None:
+    """The first `passed` steps are known to be sound."""
     with closing(Episode(stores, spec)) as episode:
+        episode.judge.catch_up(lines[:passed])
+        episode.lines += lines[:passed]
         try:
-            episode.play(lines)
+            episode.play(lines[passed:])
         except Failure as failure:
             return failure
     return None
@@ -127,6 +137,8 @@ def _simpler(lines: Sequence[Line], at: int) -> Iterator[list[Line]]:
         smaller: list[Line] = [{k: v for k, v in line.items() if k != name}] * (name != "do")
         if isinstance(value, dict):
             smaller += [line | {name: {k: value[k] for k in value if k != key}} for key in value]
+        if isinstance(value, list):
+            smaller += [line | {name: value[:n] + value[n + 1 :]} for n in range(len(value))]
         yield from ([*lines[:at], each, *lines[at + 1 :]] for each in smaller)
 
 
@@ -147,11 +159,13 @@ def shrink(failure: Failure, stores: Stores = sqlite_store, spec: Spec | None = 
         for start in range(len(failure.lines) - 1 - size, -size, -size):
             fails(failure.lines[: max(start, 0)] + failure.lines[start + size :])
 
-    size = len(failure.lines)
-    while size > 1:
+    size, before = len(failure.lines), None
+    while size > 2:
         drop_runs(size := size // 2)
-    at = 0
-    while at < len(failure.lines):
-        at += not any(map(fails, _simpler(failure.lines, at)))
-    drop_runs(1)
+    while failure is not before:
+        before, at = failure, 0
+        drop_runs(2)
+        drop_runs(1)
+        while at < len(failure.lines):
+            at += not any(map(fails, _simpler(failure.lines, at)))
     return failure

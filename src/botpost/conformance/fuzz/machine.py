@@ -5,7 +5,6 @@ a few steps, because drawing every field would cost more than playing the step. 
 reason a failure is shrunk as a scenario, where dropping a step leaves the others as they were.
 """
 
-import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -64,9 +63,7 @@ class Campaign:
 
     def run(self, seconds: float = float("inf"), episodes: float = float("inf")) -> "Campaign":
         """Play episodes, ten at a time, until either limit is reached. Raises `Failure`."""
-        started, log = time.perf_counter() - self.seconds, logging.getLogger("botpost")
-        level = log.level
-        log.setLevel(logging.ERROR)  # the provider's faults are our own doing
+        started = time.perf_counter() - self.seconds
         try:
             while self.seconds < seconds and self.episodes < episodes:
                 seeded = seed(f"{self.seed} {self.episodes}")(self.machine())
@@ -74,7 +71,6 @@ class Campaign:
                 self.seconds = time.perf_counter() - started
         finally:
             self.seconds = time.perf_counter() - started
-            log.setLevel(level)
         return self
 
     def machine(self) -> type["Machine"]:
@@ -96,6 +92,7 @@ class Machine(RuleBasedStateMachine):
         try:
             self.episode.play(lines)
         except Failure as failure:  # Hypothesis plays a failing example twice
+            self.player = None
             campaign.failure = campaign.failure or shrink(failure, campaign.stores, campaign.spec)
             raise campaign.failure from None
 
@@ -120,7 +117,7 @@ class Machine(RuleBasedStateMachine):
     def teardown(self) -> None:
         campaign, episode = self.campaign, self.episode
         try:
-            if self.player and not campaign.failure:
+            if self.player:
                 self._play(moves.sending.drain(self.player))
                 campaign.episodes += 1
                 campaign.steps += len(episode.lines)

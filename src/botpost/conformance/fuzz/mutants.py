@@ -4,9 +4,10 @@ A mutant changes one rule. It is killed if the oracle or an invariant objects wh
 that fired that rule is played under it. No expectation ever comes from the mutated table.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import chain, zip_longest
+from operator import itemgetter
 from typing import Any
 
 from botpost.conformance.fuzz.episode import Episode, Failure, replay
@@ -111,23 +112,25 @@ def mutants(spec: Spec) -> Iterator[Mutant]:
 
 @dataclass
 class Corpus:
-    """Episodes that the judge passed, by the rules that they fired and the states they fired in."""
+    """Episodes that the judge passed, by the rules that they fired and in what settings."""
 
-    index: dict[str, dict[str, list[tuple[int, list[Line]]]]] = field(default_factory=dict)
+    index: dict[str, dict[object, list[tuple[int, list[Line]]]]] = field(default_factory=dict)
 
     def add(self, episode: Episode) -> None:
-        for (rule, state), steps in episode.fired.items():
-            self.index.setdefault(rule, {}).setdefault(state, []).append((steps, episode.lines))
+        for (rule, setting), steps in episode.fired.items():
+            self.index.setdefault(rule, {}).setdefault(setting, []).append((steps, episode.lines))
 
-    def firing(self, rule: str) -> Iterable[list[Line]]:
-        """The soonest from each state first."""
-        by_state = (
-            sorted(found, key=lambda f: f[0]) for found in self.index.get(rule, {}).values()
-        )
-        mixed = (entry[1] for row in zip_longest(*by_state) for entry in row if entry)
-        return list({id(lines): lines for lines in mixed}.values())[:_EPISODES_A_MUTANT]
+    def firing(self, rule: str) -> list[tuple[int, list[Line]]]:
+        """Episodes, each with how many steps come before the rule fires. The soonest go first."""
+        by_setting = [
+            sorted(found, key=itemgetter(0)) for found in self.index.get(rule, {}).values()
+        ]
+        chosen: dict[int, tuple[int, list[Line]]] = {}
+        for steps, lines in filter(None, chain.from_iterable(zip_longest(*by_setting))):
+            chosen[id(lines)] = min(steps - 1, chosen.get(id(lines), [steps])[0]), lines
+        return list(chosen.values())[:_EPISODES_A_MUTANT]
 
     def kill(self, mutant: Mutant, base: Spec) -> Failure | None:
         spec = mutant.spec(base)
-        verdicts = (replay(lines, spec=spec) for lines in self.firing(mutant.rule))
+        verdicts = (replay(lines, spec=spec, passed=n) for n, lines in self.firing(mutant.rule))
         return next(filter(None, verdicts), None)

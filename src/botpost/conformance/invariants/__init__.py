@@ -3,7 +3,10 @@
 `stored` judges a store alone, and `traced` judges a run. Each check has its invariant's name.
 """
 
+from collections.abc import Set
 from typing import NamedTuple
+
+import sqlalchemy as sa
 
 from botpost.conformance.invariants import stored
 from botpost.handles.base import Handle
@@ -18,12 +21,16 @@ class Violation(NamedTuple):
         return f"{self.invariant}: {self.detail}"
 
 
-def check_store(post: Handle) -> list[Violation]:
-    """Judge one snapshot of an open store. Each kind of fault is reported for 20 rows at most."""
+def check_store(post: Handle, changed: Set[sa.Table] | None = None) -> list[Violation]:
+    """Judge one snapshot of an open store. Each kind of fault is reported for 20 rows at most.
+
+    A caller that knows which tables have `changed` since a clean verdict can skip the rest.
+    """
     return post._db.read(
         lambda tx: [
             Violation(name, fault.says.format(*row))
             for name, fault in stored.faults()
+            if changed is None or changed & fault.tables
             for row in tx.all(fault)
         ]
     )

@@ -5,10 +5,11 @@ They are set differences and key lookups, which neither engine can plan as a nes
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.sql.visitors import iterate
 
 from botpost.store import schema
 from botpost.store.schema import one_of
@@ -29,6 +30,10 @@ class Fault:
     says: str
     """A format for one row of the query."""
     query: Any
+
+    @cached_property
+    def tables(self) -> set[sa.Table]:
+        return {c.table for c in iterate(self.query) if isinstance(c, sa.Column)}
 
     def __call__(self) -> Any:
         return sa.select(self.query.subquery()).limit(_REPORTED_ROWS)
@@ -94,6 +99,10 @@ def committed_together() -> Iterator[Fault]:
         ids.where(_ON_PROVIDER, event.kind == "message", standing).except_(
             sa.select(attention.message)
         ),
+    )
+    yield Fault(
+        "message {} was weighed for bot {}, with no record of why",
+        sa.select(attention.message, attention.bot).where(attention.decided_by.is_(None)),
     )
     yield Fault(
         "output {} belongs to no send",

@@ -8,7 +8,8 @@ keeps everything in memory and searches by scanning. Read the modules in this or
     authority  set-up, Grants, leases
     attention  who is woken, and what stops bots from waking each other
     outbox     the fence, and the life of a send
-    inbound    messages, edits, echoes, fetches
+    inbound    messages, edits, retractions, echoes
+    fetching   reading a message from its provider
     turns      claiming a turn, its context, its end
     speech     what Humans and bots may say and read
     delivery   attempts, and the passing of time
@@ -17,12 +18,17 @@ keeps everything in memory and searches by scanning. Read the modules in this or
 """
 
 from collections.abc import Mapping
+from math import inf
 from typing import Any
 
 from botpost.conformance.oracle import delivery, repairs, speech
 from botpost.conformance.oracle.world import Result, Unmodelled, World
 
 __all__ = ["Oracle", "Unmodelled", "delivery", "repairs", "speech"]
+
+
+def _time(at: float) -> float | None:
+    return None if at == inf else round(max(at, 0), 3)
 
 
 class Oracle:
@@ -40,17 +46,28 @@ class Oracle:
         messages = [m for place in places for m in place.messages.values()]
         return {
             "message": {m.name: m.chain.summary() for m in messages},
-            "hop": {m.name: m.cause.hop for m in messages if m.cause.hop},
+            "cause": {m.name: m.cause[1:] for m in messages if m.cause.link != "root"},
+            "chains": {"that woke": sorted(bot for _, bot in w.woken_by_bots)},
             "attention": {
                 f"{m.name} {bot}": [a.state, *sorted(a.reasons)]
                 for m in messages
                 for bot, a in m.attention.items()
             },
             "echo": {f"{p.label}/{id}": e.state for p in places for id, e in p.echoes.items()},
-            "send": {str(n): [s.state, s.attempts, len(s.holds)] for n, s in enumerate(w.sends, 1)},
-            "turn": {str(n): [turn.state, turn.tries] for n, turn in enumerate(w.turns, 1)},
+            "send": {
+                str(n): [s.state, s.attempts, len(s.holds), _time(delivery.ends_at(s))]
+                for n, s in enumerate(w.sends, 1)
+            },
+            "turn": {
+                str(n): [turn.state, turn.tries, _time(turn.due if turn.live else inf)]
+                for n, turn in enumerate(w.turns, 1)
+            },
             "workspace": {bot.name: bot.workspace for bot in w.bots.values() if bot.workspace},
-            "files": {"held": sorted(d.until is None for d in w.downloads.values())},
+            "files": {"held": sorted(download.state for download in w.downloads.values())},
+            "wakeup": {
+                f"{lane.place.label} {lane.thread or ''} {lane.bot.name}": _time(alarm.due)
+                for lane, alarm in w.alarms.items()
+            },
             "grant": {
                 f"{account.name} {kind} {name}": grant.state
                 for account in w.accounts.values()

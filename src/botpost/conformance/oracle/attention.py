@@ -104,7 +104,7 @@ def weigh(
 
 
 def _suppression(w: World, message: Message, lane: Lane) -> str | None:
-    root, hop, ours = message.cause
+    (root, hop, _), ours = message.cause, message.cause.link == "output"
     if hop > w.policy.hop_limit:
         return "limited"
     if ours and (root, lane.bot.name) not in w.woken_by_bots:

@@ -11,6 +11,7 @@ from botpost.conformance.oracle.world import (
     Lane,
     Place,
     Refusal,
+    Result,
     Unmodelled,
     World,
     found,
@@ -229,3 +230,15 @@ def set_wake_policy(w: World, policy: dict[str, Any], bot: str | None = None) ->
 @step("trigger")
 def add_trigger(w: World, trigger: dict[str, Any], bot: str | None = None) -> None:
     w.bot(bot).triggers[trigger["name"]] = trigger
+
+
+@step("remove_trigger")
+def remove_trigger(w: World, trigger: str, bot: str | None = None) -> None:
+    w.bot(bot).triggers.pop(trigger, None)
+
+
+@step("elsewhere")
+def elsewhere(w: World, step: dict[str, Any]) -> Result:
+    """It binds this process at once."""
+    w.shared = True
+    return w.play(step)

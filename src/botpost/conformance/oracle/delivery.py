@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from typing import Any
 
-from botpost.conformance.oracle import authority, inbound, outbox, turns
+from botpost.conformance.oracle import authority, fetching, inbound, outbox, turns
 from botpost.conformance.oracle.world import Account, Attempt, Result, Send, World, found, nth, step
 
 
-def _ends_at(send: Send) -> float:
+def ends_at(send: Send) -> float:
     return {"pending": send.expires, "in-flight": send.silent_at}.get(send.state, float("inf"))
 
 
@@ -16,7 +16,7 @@ def wait(w: World, seconds: float, sweep: bool = True) -> None:
     w.now += seconds
     if not sweep:
         return
-    for send in sorted((send for send in w.sends if _ends_at(send) <= w.now), key=_ends_at):
+    for send in sorted((send for send in w.sends if ends_at(send) <= w.now), key=ends_at):
         if send.state == "pending":
             outbox.end(w, send, "expired")
         else:
@@ -64,7 +64,7 @@ def _begin(w: World, accounts: Collection[Account]) -> Attempt | None:
     while send := next(
         (s for s in w.sends if s.lane.place.account in accounts and is_due(w, s)), None
     ):
-        fetched = inbound.fetch_sources(w, send.sources)
+        fetched = fetching.fetch_sources(w, sorted(send.sources, key=lambda m: m.number))
         if not is_due(w, send):
             continue
         refusal = outbox.review(w, send, attempting=True)

@@ -1,4 +1,4 @@
-"""Messages, edits, retractions, echoes and fetches (rulings 1 to 4, 6, 16 to 18 and 29)."""
+"""Messages, edits, retractions and echoes (rulings 1 to 4, 6, 16 to 18 and 29)."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -42,7 +42,7 @@ def _is_unicode(text: str) -> bool:
     return not any("\ud800" <= character <= "\udfff" for character in text)
 
 
-def _event(w: World, account: Account, fields: dict[str, Any]) -> Event:
+def read_event(w: World, account: Account, fields: dict[str, Any]) -> Event:
     event: Event = {"conversation": "c1", "sender": "u1", "at": w.now} | fields
     event |= {name: exact(event[name]) for name in _IDS if event.get(name) is not None}
     files = tuple((exact(file["id"]), clean(file["name"])) for file in event.get("files", ()))
@@ -86,14 +86,30 @@ def receive(w: World, account: Account, kind: Receive, event: Event, how: str) -
 
 def _deliver(kind: Receive, w: World, account: str | None = None, **fields: Any) -> Result:
     bound = w.account(account)
-    event = _event(w, bound, fields)
+    event = read_event(w, bound, fields)
     if event.get("former") and found(bound.former) != bound.self_id:
         raise Refusal("account-changed")
-    if authority.leased(w, bound, bound.receiver):
-        return receive(w, bound, kind, event, "history" if event.get("history") else "live")
-    if kind is message and event["id"] in w.place(bound, event["conversation"]).messages:
-        return {"outcome": {"refused", "duplicate"}}  # a repeat writes nothing, so needs no lease
-    raise Refusal("consumer-unavailable")
+    # A repeat writes nothing, so it may skip the check of a lease or of another process's change.
+    known = kind is message and event["id"] in w.place(bound, event["conversation"]).messages
+    if not authority.leased(w, bound, bound.receiver):
+        if known:
+            return {"outcome": {"refused", "duplicate"}}
+        raise Refusal("consumer-unavailable")
+    result = receive(w, bound, kind, event, "history" if event.get("history") else "live")
+    if known and w.shared and result.get("code") == "grant-revoked":
+        return {"outcome": {"rejected", "duplicate"}}
+    return result
+
+
+@step("batch")
+def batch(w: World, steps: Any, account: str | None = None, history: bool = False) -> Result:
+    """One commit gives what the same events would give one by one."""
+    bound, how = w.account(account), "history" if history else "live"
+    events = [read_event(w, bound, line) for line in steps]
+    if not authority.leased(w, bound, bound.receiver):
+        raise Refusal("consumer-unavailable")
+    outcomes = [receive(w, bound, _KINDS[e["do"]], e, how)["outcome"] for e in events]
+    return {"outcomes": outcomes, "woke": sorted(w.woke)}
 
 
 def _at(place: Place, id: str) -> Message:
@@ -120,8 +136,8 @@ def message(w: World, place: Place, event: Event) -> str:
         stored.mentioned |= event["content"].mentions
         attention.admit(w, stored)
     if marked and event["how"] != "fetch":
-        as_edit = edit(w, place, {"files": ()} | event | {"at": event.get("edited_at")})
-        return outcome if outcome == "accepted" else as_edit
+        edited = edit(w, place, {"files": ()} | event | {"at": event.get("edited_at")})
+        return outcome if outcome == "accepted" else edited
     return outcome
 
 
@@ -147,11 +163,11 @@ def _cause(w: World, stored: Message, live: bool) -> Cause:
     if stored.from_bot and live and stored.place.output:
         output, left_at = stored.place.output
         if w.now - left_at <= w.policy.inference_seconds:
-            return Cause(output.root, output.hop + 1)
+            return Cause(output.root, output.hop + 1, "inferred")
     return Cause(stored.number)
 
 
-def _as_edit(place: Place, event: Event) -> Edit:
+def as_edit(place: Place, event: Event) -> Edit:
     order = found(place.account).order
     version, at, id = event.get("version"), event["at"], event.get("revision_id")
     marker = {"version": version, "time": at, "none": None}[order]
@@ -159,7 +175,7 @@ def _as_edit(place: Place, event: Event) -> Edit:
 
 
 def edit(w: World, place: Place, event: Event) -> str:
-    new, known = _as_edit(place, event), place.messages.get(event["id"])
+    new, known = as_edit(place, event), place.messages.get(event["id"])
     if known and known.chain.purged:
         return "superseded"
     if known and known.chain.author not in (None, new.sender):
@@ -178,13 +194,13 @@ def edit(w: World, place: Place, event: Event) -> str:
         if chain.original is None:
             _plan_recovery(w, stored)
             return "unresolved"
-        outcome = _revised(w, stored, before) if before and new in chain.heads() else "superseded"
+        outcome = revised(w, stored, before) if before and new in chain.heads() else "superseded"
     if first_live and before and place.self_id in new.content.mentions:
         attention.weigh_inbound(w, stored)
     return outcome
 
 
-def _revised(w: World, stored: Message, before: set[Content]) -> str:
+def revised(w: World, stored: Message, before: set[Content]) -> str:
     if stored.chain.content and stored.chain.contents() == before:
         return "unchanged"
     outbox.source_changed(w, stored)
@@ -216,10 +232,11 @@ def retract(w: World, place: Place, event: Event) -> str:
     chain.withdrawn |= {edit for edit in chain.edits if edit.id == event["id"]}
     if chain.original is None and not chain.purged:
         return "unresolved"
-    return _revised(w, edited, before) if before else "unchanged"
+    return revised(w, edited, before) if before else "unchanged"
 
 
-for _name, _kind in {"message": message, "edit": edit, "retract": retract}.items():
+_KINDS = {"message": message, "edit": edit, "retract": retract}
+for _name, _kind in _KINDS.items():
     step(_name)(partial(_deliver, _kind))
 
 
@@ -267,96 +284,6 @@ def _adopt(w: World, output: Message, part: Part) -> None:
         attention.admit(w, output)
 
 
-# Reading from the provider.
-
-
-@step("present")
-def present(w: World, account: str | None = None, fetch: str = "found", **fields: Any) -> None:
-    event = _event(w, w.account(account), fields | {"gone": fetch == "gone"})
-    answer = None if fetch == "fails" else event
-    w.account(account).present[event["conversation"], event["id"]] = answer
-
-
-@step("past")
-def past(w: World, account: str | None = None, fails: bool = False, **fields: Any) -> None:
-    event, pages = _event(w, w.account(account), fields), w.account(account).past
-    before = pages.get(event["conversation"]) or []
-    pages[event["conversation"]] = None if fails else [*before, event]
-
-
-@step("refresh")
-def refresh(w: World, id: str, account: str | None = None, conversation: str = "c1") -> Result:
-    bound, id, conversation = w.account(account), exact(id), exact(conversation)
-    if not authority.can(bound, "fetch"):
-        raise Refusal("capability-unavailable")
-    if authority.barrier(bound, conversation):
-        raise Refusal("grant-revoked")
-    if not (event := bound.present.get((conversation, id))):
-        raise Refusal("provider-unavailable")
-    result = receive(w, bound, retract if event["gone"] else message, event, "fetch")
-    stored = w.place(bound, conversation).messages.get(id)
-    if event["gone"] or result["outcome"] in ("rejected", "conflicting-evidence"):
-        return result
-    if not stored or stored.chain.author != event["sender"]:
-        return result
-    outcome = _fetched(w, stored, event)
-    return w.outcome("accepted" if result["outcome"] == "accepted" else outcome)
-
-
-def _fetched(w: World, stored: Message, event: Event) -> str:
-    """A fetch shows the present, unless its own marker, or its lack of one, shows it to lag."""
-    chain, before = stored.chain, stored.chain.contents()
-    copy = _as_edit(stored.place, event | {"at": event.get("edited_at")})
-    unedited = event.get("version") is event.get("edited_at") is None
-    lags = any(head.outranks(copy) for head in chain.heads())
-    same = before == {copy.content}
-    if chain.gone or lags or (unedited and copy.content == chain.original):
-        return "unchanged" if same else "superseded"
-    if not same or all(copy.outranks(head) for head in chain.heads()):
-        chain.select(copy)
-        chain.fileless.discard(copy)
-    return _revised(w, stored, before)
-
-
-def fetch_sources(w: World, sources: Iterable[Message]) -> bool:
-    """Fetch first where edits come unannounced. False if some source could not be checked."""
-    for source in list(sources):
-        account, name = source.place.account, source.place.name
-        if (
-            account
-            and source.kind == "inbound"
-            and authority.can(account, "fetch")
-            and not authority.can(account, "edits")
-            and not authority.barrier(account, name)
-        ):
-            try:
-                if refresh(w, source.id, account.name, name)["outcome"] == "rejected":
-                    return False
-            except Refusal:
-                return False
-    return True
-
-
-@step("recover")
-def recover(w: World) -> Result:
-    """An early edit or a conflict gets one fetch."""
-    for account in w.connections:
-        due = [
-            (m.recover_at, order, m.id, m)
-            for order, place in enumerate(w.places.values())
-            for m in place.messages.values()
-            if place.account is account and m.recover_at is not None and m.recover_at <= w.now
-        ]
-        if due:
-            stored = min(due)[-1]
-            stored.recover_at = None
-            if stored.chain.state in ("unresolved", "conflict"):
-                where = {"account": account.name, "conversation": stored.place.name}
-                w.play({"do": "refresh", "id": stored.id, **where})
-            return {"outcome": "recovered"}
-    return {"outcome": "idle"}
-
-
 def choose(w: World, stored: Message, text: str) -> Result:
     chain, before = stored.chain, stored.chain.contents()
     if chain.state != "conflict":
@@ -364,4 +291,4 @@ def choose(w: World, stored: Message, text: str) -> Result:
     if not (chosen := [head for head in chain.heads() if head.content.text == text]):
         raise Refusal("not-a-head")
     chain.select(chosen[0])
-    return w.outcome(_revised(w, stored, before))
+    return w.outcome(revised(w, stored, before))

@@ -97,4 +97,7 @@ class Chain:
         return dict(self.content.files) if self.content else {}
 
     def summary(self) -> list[str]:
-        return [self.state, *sorted({content.text for content in self.contents()})]
+        contents = self.contents()
+        if len(contents) == 1:
+            return ["current", contents.pop().text]
+        return [self.state, *sorted({content.text for content in contents})]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from botpost.conformance.oracle import attention, authority, files, inbound, outbox, turns
+from botpost.conformance.oracle import attention, authority, fetching, files, inbound, outbox, turns
 from botpost.conformance.oracle.revisions import Chain, Content
 from botpost.conformance.oracle.world import (
     Assignment,
@@ -39,9 +39,8 @@ def _output_cause(w: World, bot: Bot, turn: Turn | None, number: int) -> Cause:
     """Speaking outside its turn does not free a bot of that turn's cause."""
     live = [turn] if turn else [t for t in w.turns if t.live and t.lane.bot is bot]
     parent = _deepest(source for turn in live for source in turn.sources)
-    return (
-        Cause(parent.cause.root, parent.cause.hop + 1, True) if parent else Cause(number, 1, True)
-    )
+    root, hop, _ = parent.cause if parent else Cause(number)
+    return Cause(root, hop + 1, "output")
 
 
 def _session(w: World, bot: str | None, by: str) -> Turn | None:
@@ -121,7 +120,7 @@ def report(w: World, text: str, bot: str | None = None, by: str = "assignment") 
         raise Refusal("bot-inactive")
     message = _write(w, lane.place, lane.bot.name, _said(w, text), w.number())
     message.kind, message.about, message.thread = "report", source, lane.thread
-    message.cause = source.cause._replace(ours=False)
+    message.cause = source.cause._replace(link="report")
     return _published(w, message)
 
 
@@ -159,7 +158,7 @@ def reply(w: World, bot: str | None = None, to: Any = None, **fields: Any) -> Re
     sources = {s: seen for s, seen in turn.sources.items() if not named or s in named}
     if named and set(named) != sources.keys():
         raise Refusal("not-a-source")
-    inbound.fetch_sources(w, sources)
+    fetching.fetch_sources(w, sources)
     if "text" not in fields and file not in turn.selected:
         raise Refusal("not-selected")
     if file and turn.lane.place.owner is None:
@@ -179,7 +178,7 @@ def post(w: World, text: str, bot: str | None = None, by: str = "", **to: Any) -
     turn, account = _session(w, bot, by), w.account(to.get("account"))
     lane = Lane(w.bot(bot), w.place(account, inbound.exact(to.get("conversation", "c1"))), None)
     sources = dict(turn.sources) if turn else {}
-    inbound.fetch_sources(w, sources)
+    fetching.fetch_sources(w, sources)
     content = _said(w, text)
     key = (turn, turn.steps) if turn else to.get("key")
     send = Send(lane, turn, sources, None, (account, lane.place.name, content), w.now, key)

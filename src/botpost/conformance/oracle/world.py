@@ -146,8 +146,8 @@ class Place:
 class Cause(NamedTuple):
     root: int
     hop: int = 0
-    ours: bool = False
-    """Whether it is known to be one of our bots' output."""
+    link: str = "root"
+    """Or `output` of one of our bots, `inferred`, or `report`."""
 
 
 @dataclass(eq=False)
@@ -290,6 +290,10 @@ class Download:
     """None once it is complete."""
     size: int | None = None
 
+    @property
+    def state(self) -> str:
+        return "ready" if self.until is None else "fetching"
+
 
 class Selection(NamedTuple):
     turn: Turn
@@ -309,7 +313,7 @@ class World:
     def __init__(self) -> None:
         self.now: float = 0
         self.policy = SimpleNamespace(**NUMBERS)
-        self.paused = False
+        self.paused = self.shared = False
         self.bots: dict[str, Bot] = {}
         self.humans: set[str] = set()
         self.accounts: dict[str, Account] = {}

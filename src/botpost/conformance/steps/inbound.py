@@ -1,17 +1,20 @@
 """Steps in which a provider or a Human says something."""
 
 import json
+from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from botpost import events
 from botpost.conformance.stage import Result, Stage, missing
-from botpost.conformance.steps.base import Native, OnAccount, Step, ingested, published
+from botpost.conformance.steps.base import Native, OnAccount, Step, ingested, parse, published
 from botpost.conformance.steps.setup import decoder
 from botpost.errors import invalid
 from botpost.events import Id, Input, Seconds
 from botpost.provider import MAX_PAYLOAD_BYTES
+from botpost.results import Ingested
 from botpost.statemachines.content import past_limit
 
 
@@ -28,12 +31,15 @@ class Delivery(OnAccount):
     former: bool = False
     """Deliver through the handle from before the account's fingerprint changed."""
 
-    def deliver(self, stage: Stage, event: events.Event) -> Result:
+    @abstractmethod
+    def event(self, stage: Stage) -> events.Event: ...
+
+    def play(self, stage: Stage) -> Result:
         cast = stage.account(self.account)
         handle = cast.former if self.former else cast.handle
         if handle is None:
             raise missing("former fingerprint")
-        return ingested(handle.ingest(event, history=self.history))
+        return ingested(handle.ingest(self.event(stage), history=self.history))
 
     def identity(self, stage: Stage) -> dict[str, Any]:
         return {"conversation": self.conversation, "id": self.id, "at": stage.time(self.at)}
@@ -80,26 +86,50 @@ class Message(Written):
             edited_at=None if self.edited_at is None else stage.time(self.edited_at),
         )
 
-    def play(self, stage: Stage) -> Result:
-        return self.deliver(stage, self.event(stage))
-
 
 class Edit(Written):
     name: ClassVar[str] = "edit"
     tiebreak: Native = None
     revision_id: Native = None
 
-    def play(self, stage: Stage) -> Result:
+    def event(self, stage: Stage) -> events.Edit:
         order = {"tiebreak": self.tiebreak, "revision_id": self.revision_id}
-        return self.deliver(stage, events.Edit(**self.fields(stage), **order))
+        return events.Edit(**self.fields(stage), **order)
 
 
 class Retract(Delivery):
     name: ClassVar[str] = "retract"
     sender: Native = None
 
+    def event(self, stage: Stage) -> events.Retraction:
+        return events.Retraction(**self.identity(stage), sender=self.sender)
+
+
+def _ingested_together(results: Sequence[Ingested]) -> Result:
+    woke = sorted({bot for result in results for bot in result.woke})
+    return {"outcomes": [result.outcome for result in results], "woke": woke}
+
+
+class Batch(Step):
+    """Delivers `message`, `edit` and `retract` steps in one commit."""
+
+    name: ClassVar[str] = "batch"
+    account: Id | None = None
+    steps: tuple[Any, ...]
+    history: bool = False
+
+    @field_validator("steps")
+    @classmethod
+    def _as_deliveries(cls, lines: tuple[Any, ...]) -> tuple[Step, ...]:
+        steps = tuple(map(parse, lines))
+        if not all(type(step) in (Message, Edit, Retract) for step in steps):
+            raise invalid("steps", "a batch holds only message, edit and retract steps")
+        return steps
+
     def play(self, stage: Stage) -> Result:
-        return self.deliver(stage, events.Retraction(**self.identity(stage), sender=self.sender))
+        steps = (step.model_copy(update={"account": self.account}) for step in self.steps)
+        batch, handle = [step.event(stage) for step in steps], stage.account(self.account).handle
+        return _ingested_together(handle.ingest_many(batch, history=self.history))
 
 
 class Payload(Step):
@@ -133,9 +163,7 @@ class Payload(Step):
         if self.key_of:
             key = {"key": stage.send(self.key_of).keys[0]}
             decoded = [e.model_copy(update=key) if getattr(e, "key", None) else e for e in decoded]
-        results = cast.handle.ingest_many(decoded)
-        woke = sorted({bot for result in results for bot in result.woke})
-        return {"outcomes": [result.outcome for result in results], "woke": woke}
+        return _ingested_together(cast.handle.ingest_many(decoded))
 
 
 class Say(Step):

@@ -1,9 +1,13 @@
 """Steps that set attention policy and authority."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from botpost.conformance.stage import Stage
-from botpost.conformance.steps.base import ByBot, Step
+from pydantic import field_validator
+
+from botpost.conformance.stage import Result, Stage
+from botpost.conformance.steps.base import ByBot, Step, parse
+from botpost.conformance.steps.outbox import Revoke
+from botpost.errors import invalid
 from botpost.events import Id
 from botpost.policy import Policy, Subscription, Trigger, WakePolicy
 
@@ -33,6 +37,14 @@ class AddTrigger(ByBot):
 
     def play(self, stage: Stage) -> None:
         stage.post.add_trigger(stage.bot(self.bot), self.trigger)
+
+
+class RemoveTrigger(ByBot):
+    name: ClassVar[str] = "remove_trigger"
+    trigger: Id
+
+    def play(self, stage: Stage) -> None:
+        stage.post.remove_trigger(stage.bot(self.bot), self.trigger)
 
 
 class Subscribe(ByBot):
@@ -118,3 +130,27 @@ class Consume(Step):
                 other.account(cast.handle.name).consume()
         else:
             cast.handle = cast.handle.consume()
+
+
+class Elsewhere(Step):
+    """Another process on the same store takes a step, and this one is not told."""
+
+    name: ClassVar[str] = "elsewhere"
+    step: Any
+
+    @field_validator("step")
+    @classmethod
+    def _as_step(cls, line: Any) -> Step:
+        step = parse(line)
+        if not isinstance(step, Switch | Pause | Membership | Grant | RestoreGrant | Revoke):
+            raise invalid("step", "must be switch, pause, member, grant, revoke or restore")
+        return step
+
+    def play(self, stage: Stage) -> Result | None:
+        step: Step = self.step
+        ours = stage.post
+        with stage.another_process() as stage.post:
+            try:
+                return step.play(stage)
+            finally:
+                stage.post = ours

@@ -105,7 +105,8 @@ def post(p: Player) -> Lines:
     yield from providers.lease(p, account)
     line: Line = {"do": "post", "account": account.name, "conversation": p.any(*p.conversations)}
     line |= {"bot": account.bot.name if p.chance(0.95) else p.any(*p.bots), "text": p.text()}
-    yield line | p.any({}, {"key": p.any("k1", "k2")}, {"by": "turn"})
+    yield (line := line | p.any({}, {"key": p.any("k1", "k2")}, {"by": "turn"}))
+    yield from p.some([line | {"text": p.text()}], 0.3)
 
 
 def _acquisition(p: Player, about: Line, file: str) -> Line:

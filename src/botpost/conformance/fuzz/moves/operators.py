@@ -58,7 +58,8 @@ def look(p: Player) -> Lines:
 
 def _for_a_while(p: Player, off: Line, on: Line) -> Lines:
     """An episode in which everything stays off would test little."""
-    yield off
+    elsewhere = off["do"] not in ("account", "restore_backup") and p.chance(0.2)
+    yield {"do": "elsewhere", "step": off} if elsewhere else off
     for _ in range(p.any(0, 1, 2, 3)):
         yield from p.play(p.any("provider", "bot", "outbox"))
     if p.chance(0.9):
@@ -75,10 +76,10 @@ def revoke(p: Player) -> Lines:
     yield from _for_a_while(p, line, line | {"do": "restore"})
 
 
-@move("operator", 0.12)
+@move("operator", 0.25)
 def change_grants(p: Player) -> Lines:
     account = p.account().name
-    for step in p.random.choices(("grant", "revoke", "restore"), k=3):
+    for step in p.random.choices(("grant", "revoke", "restore", "grant"), k=4):
         line: Line = {"do": step, "account": account, "conversation": p.any("*", *p.conversations)}
         yield line | ({"service": p.chance(0.5)} if step == "grant" else {})
     yield from p.some([{"do": "restore", "account": account}], 0.7)
@@ -129,15 +130,17 @@ def tune_attention(p: Player) -> Lines:
         {"do": "wake_policy", "policy": policy},
         {"do": "trigger", "trigger": trigger},
     ]
+    lines += p.some([{"do": "remove_trigger", "trigger": "t"}])
     to = p.any("all", "all", "mentions", "none")
     lines += [{"do": "subscribe", "channel": channel, "to": to} for channel in p.channels]
     yield p.any(*lines) | {"bot": p.any(*p.bots)}
 
 
-@move("operator", 0.15)
+@move("operator", 0.2)
 def change_workspace(p: Player) -> Lines:
-    action = p.any("grant", "grant", "revoke", "restore", "restore", "withhold")
-    yield {"do": "workspace", "bot": p.any(*p.bots), "as": action, "write": p.chance(0.6)}
+    bot = p.any(*p.bots)
+    for action in p.some(("grant", "revoke", "grant", "restore", "restore"), 0.65):
+        yield {"do": "workspace", "bot": bot, "as": action, "write": p.chance(0.5)}
 
 
 @move("operator", 0.15)

@@ -121,6 +121,23 @@ def redeliver(p: Player) -> Lines:
         yield from deliver(p, line | p.any(*changes))
 
 
+@move("provider", 0.4)
+def batch(p: Player) -> Lines:
+    """New messages, revisions and repeats, in one commit and in any order."""
+    account = p.account()
+    lines = [original(p, account) for _ in range(p.any(1, 2, 4))]
+    lines += [line for line in p.delivered[-4:] if line["account"] == account.name]
+    for line in p.some(lines, 0.6):
+        about = {name: line[name] for name in ("account", "conversation", "id")}
+        if not about["id"].startswith("rev "):
+            edit = {k: v for k, v in edit_of(p, about).items() if k != "revision_id"}
+            lines.append(p.any(line, edit, edit, {"do": "retract", **about}))
+    p.random.shuffle(lines)
+    p.delivered += lines
+    yield from lease(p, account)
+    yield {"do": "batch", "account": account.name, "steps": lines, "history": p.chance(0.15)}
+
+
 @move("provider", 0.15)
 def edited_copy_first(p: Player) -> Lines:
     p.delayed.append(line := original(p, p.account()))
