@@ -104,7 +104,7 @@ def plot(figures: list[Figure], path: Path) -> None:
     axes.scatter(ratios, rows, color="tab:blue", label="measured", zorder=3)
     axes.scatter([f.goal for f in shown], rows, 180, color="black", marker="|", label="target")
     for row, ratio in zip(rows, ratios, strict=True):
-        place = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center", "size": 8}
+        place = {"xytext": (0, 9), "textcoords": "offset points", "ha": "center", "size": 8}
         axes.annotate(f"{ratio:.2f}x", (ratio, row), **place)
     axes.set_yticks(rows, [f"{figure.case} / {figure.rival}" for figure in shown])
     axes.set_xscale("log", base=2)

@@ -27,6 +27,7 @@ class Host:
     def __init__(self, post, size):
         self.post = post
         self.account = stores.connect(post, _Provider(stores.ACCOUNT, self_id=stores.SELF_ID))
+        post.sweep()  # the first one after opening checks every open timer against the clock
         self.traffic = stores.traffic(token_hex())
         self.backlog = islice(stores.stored(), stores.answered(size), size)
 

@@ -14,7 +14,8 @@ from benchmarks.figures import Figure, at_most, speedup
 FIRST_INGEST = """
 import os, sys, botpost
 with botpost.open(sys.argv[1]) as post:
-    hello = botpost.Message(conversation="C1", id=os.urandom(16).hex(), sender="U1", direct=True)
+    identity = {"conversation": sys.argv[3], "id": os.urandom(16).hex()}
+    hello = botpost.Message(**identity, sender="U1", text="x" * 300, direct=True)
     assert post.account(sys.argv[2]).ingest(hello).outcome == "accepted"
 """
 LIBRARIES = "import sqlalchemy, transitions; from pydantic import BaseModel"
@@ -78,7 +79,9 @@ def process(*arguments):
 def test_start_up(race, report, grown):
     ours, libraries = race(
         {
-            "botpost": partial(process, FIRST_INGEST, grown[max(grown)], stores.ACCOUNT),
+            "botpost": partial(
+                process, FIRST_INGEST, grown[max(grown)], stores.ACCOUNT, stores.CONVERSATIONS[0]
+            ),
             "importing its libraries": partial(process, LIBRARIES),
         },
         count=1,
