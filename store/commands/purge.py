@@ -128,7 +128,8 @@ def target(tx: Tx, event_id: int) -> Target:
 
 def is_in_flight(tx: Tx, target: Target) -> bool:
     """Such a send may come back for another attempt, which needs its text."""
-    return target.kind == "send" and tx.one(schema.intent, id=target.id).state == "in-flight"
+    intent = target.kind == "send" and tx.one(schema.intent, id=target.id)
+    return bool(intent and intent.state == "in-flight" and intent.deadline > tx.now)
 
 
 def in_flight(tx: Tx, targets: Sequence[Target]) -> list[Target]:
@@ -164,6 +165,8 @@ def _purge_chain(tx: Tx, conversation: int, native_id: str) -> None:
 
 def _purge_send(tx: Tx, send_id: int) -> None:
     send = outbox.load(tx, send_id)
+    if send.intent.state == "in-flight":  # its owner fell silent, and no host has swept since
+        outbox.fire(tx, send, "timeout", repeat=outbox.repeat(tx, send))
     if send.intent.state in _CAN_STILL_LEAVE:
         send.reason = "purged"
         outbox.fire(tx, send, "abandon")

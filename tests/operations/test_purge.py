@@ -1,6 +1,7 @@
 import re
 import sqlite3
 import subprocess
+import time
 from contextlib import closing
 from dataclasses import replace
 from random import Random
@@ -22,7 +23,6 @@ def test_a_purge_of_everything_leaves_no_content_anywhere(stage):
     populate(stage)
     post = stage.post
     stage.clock.advance(120)
-    post.sweep()
     assert b"secret" in on_disk(stage.store)
     counted = post.purge(older_than=0, dry_run=True)
     assert b"secret" in on_disk(stage.store)
@@ -204,5 +204,13 @@ def test_the_command_names_automatic_backups_and_removes_them_when_asked(db, cli
     assert f"{backup} may still hold" in cli("purge", "parked", "--db", db)
     assert cli("purge", "filed", "--remove-backups", "--json", "--db", db)["backups"] == []
     assert not backup.exists()
-    assert "in flight" in cli("purge", "--older-than", "30d", "--db", db, status=1)
     cli("purge", "--older-than", "30", "--db", db, status=2)
+
+
+def test_the_command_fails_while_a_send_in_flight_keeps_its_text(stage, do, cli):
+    stage.clock.now = time.time() - 10
+    do("message", id="m1", text="hi", direct=True)
+    do("turn")
+    do("reply", text="secret")
+    do("begin")
+    assert "in flight" in cli("purge", "--older-than", "1s", "--db", stage.store, status=1)
