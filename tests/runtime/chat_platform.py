@@ -17,12 +17,16 @@ ACCOUNTS = ("polled", "pushed")
 _TABLES = """
 PRAGMA journal_mode=WAL;
 CREATE TABLE IF NOT EXISTS feed (
-    seq INTEGER PRIMARY KEY, account, conversation, id, kind, text, version, key, taken_at DEFAULT 0
+    seq INTEGER PRIMARY KEY, account, conversation, id, kind, text, version, key
 );
 CREATE TABLE IF NOT EXISTS acks (mark INTEGER PRIMARY KEY, seq UNIQUE);
 CREATE TABLE IF NOT EXISTS posts (id INTEGER PRIMARY KEY, account, conversation, key, body, mark);
+CREATE TABLE IF NOT EXISTS owed (seq INTEGER PRIMARY KEY, account, taken_at);
+CREATE TRIGGER IF NOT EXISTS owe AFTER INSERT ON feed
+    BEGIN INSERT INTO owed VALUES (new.seq, new.account, 0); END;
+CREATE TRIGGER IF NOT EXISTS settle AFTER INSERT ON acks
+    BEGIN DELETE FROM owed WHERE seq = new.seq; END;
 """
-_UNACKNOWLEDGED = "NOT EXISTS (SELECT 1 FROM acks WHERE acks.seq = feed.seq)"
 _REDELIVERY_SECONDS = 0.5
 
 
@@ -56,8 +60,18 @@ class Platform:
         seqs = json.dumps([row["seq"] for row in rows])
         self.run("INSERT OR IGNORE INTO acks (seq) SELECT value FROM json_each(?)", seqs)
 
+    def take(self, account):
+        """Two hosts may take the same delivery, as two webhook requests may carry one event."""
+        due = "owed CROSS JOIN feed USING (seq) WHERE owed.account = ? AND taken_at < ?"
+        rows = self.run(f"SELECT * FROM {due} LIMIT 20", account, time.time() - _REDELIVERY_SECONDS)
+        if rows:
+            seqs = json.dumps([row["seq"] for row in rows])
+            taken = "UPDATE owed SET taken_at = ? WHERE seq IN (SELECT value FROM json_each(?))"
+            self.run(taken, time.time(), seqs)
+        return rows
+
     def unacknowledged(self):
-        return self.run(f"SELECT count(*) FROM feed WHERE {_UNACKNOWLEDGED}")[0][0]
+        return self.run("SELECT count(*) FROM owed")[0][0]
 
 
 def event_of(row):
@@ -88,7 +102,7 @@ class Adapter(Provider):
     def listen(self, intake, stop):
         query = "SELECT * FROM feed WHERE account = ? AND seq > ? ORDER BY seq LIMIT 20"
         cursor = int(intake.cursor() or 0)
-        behind = f"SELECT seq FROM feed WHERE account = ? AND seq <= ? AND {_UNACKNOWLEDGED}"
+        behind = "SELECT seq FROM owed WHERE account = ? AND seq <= ?"
         self._platform.acknowledge(self._platform.run(behind, self.name, cursor))
         while not stop.wait(0.01):
             if rows := self._platform.run(query, self.name, cursor):
@@ -98,11 +112,8 @@ class Adapter(Provider):
 
     def push(self, account):
         """Take deliveries for ever. What a dead host took is delivered again, out of order."""
-        due = f"SELECT seq FROM feed WHERE account = ? AND taken_at < ? AND {_UNACKNOWLEDGED}"
-        take = f"UPDATE feed SET taken_at = ? WHERE seq IN ({due} LIMIT 5) RETURNING *"
         while True:
-            now = time.time()
-            rows = self._platform.run(take, now, self.name, now - _REDELIVERY_SECONDS)
+            rows = self._platform.take(self.name)
             try:
                 if rows:
                     account.ingest_many(map(event_of, rows))
