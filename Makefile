@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-slow test-live test-postgres soak bench bench-quick bench-docs docs migration
+.PHONY: demo test lint test-slow test-live test-postgres mutate soak bench bench-quick bench-docs docs migration
 
 # Each stamp stands for an environment with one set of extras.
 $(BIN)/python:
@@ -55,6 +55,14 @@ bench-quick: .venv/bench.stamp
 
 bench-docs: .venv/bench.stamp
 	$(BENCH) --benchmark-max-time=0.25 --page docs/performance.md
+
+.venv-mutmut/stamp: pyproject.toml
+	$(PYTHON) -m venv .venv-mutmut
+	.venv-mutmut/bin/pip install --quiet mutmut==3.10.0 --editable .
+	@touch $@
+
+mutate: .venv-mutmut/stamp
+	.venv-mutmut/bin/python tests/statemachines/mutate.py
 
 soak: .venv/dev.stamp
 	SOAK_KILLS=1000 $(BIN)/pytest --quiet -m "slow or not slow" tests/soak
