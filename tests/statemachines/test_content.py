@@ -46,7 +46,9 @@ def test_stored_digests_never_change():
     assert Content("hi").digest() == "d2125b0dc6e5524abe9d5dc624f39b1e"
 
 
-@pytest.mark.parametrize("text", ["x" * 12, "😀" * 3, "\0" * 4, "é" * 6], ids=["x", "emoji", "nul", "e"])
+@pytest.mark.parametrize(
+    "text", ["x" * 12, "😀" * 3, "\0" * 4, "é" * 6], ids=["x", "emoji", "nul", "e"]
+)
 def test_text_is_measured_in_bytes_as_stored(text):
     assert normalise(POLICY, text).text == clean(text)
     with pytest.raises(InvalidInput) as caught:
