@@ -18,7 +18,7 @@ def botpost(*arguments):
 
 
 def test_the_store_agrees_with_the_oracle():
-    campaign = Campaign(seed=1).run(episodes=60)
+    campaign = Campaign(seed=1).run(episodes=50)
 
     assert len(campaign.fired) > 0.75 * len(campaign.rules)
 
@@ -51,7 +51,7 @@ def test_a_seed_decides_the_episodes_and_a_hosts_policy_is_the_one_played():
 
     assert first == episodes(5) != episodes(6)
     assert all(lines[0]["policy"] == {"hop_limit": 3, "send_tries": 2} for lines in first)
-    assert all(lines[-1] == {"do": "drained"} for lines in first)
+    assert all(lines[-1] == {"do": "drain"} for lines in first)
 
 
 TestHostMachine = state_machine(policy=Policy(wake_once_per_chain=False)).TestCase

@@ -165,7 +165,7 @@ BROKEN = [
     ("hop_limit_holds", "causation.deliver.too_deep", {"outcome": "delivered"}, TOO_DEEP),
     ("every_message_ends", "attention.park.parks", {"to": "left"}, [*OPENING, {"do": "stop"}]),
     ("every_message_ends", "turn.finish.succeeds", {"do": ()},
-     [*OPENING, FINISH, {"do": "drained"}]),
+     [*OPENING, FINISH, {"do": "drain"}]),
     ("every_message_ends", "outbox.ambiguous.unknown", {"do": ("free_slots", "offer_again")},
      [*OPENING, REPLY, FINISH, TIMEOUT, {"do": "turn"}, REPLY, DISPATCH]),
 ]  # fmt: skip

@@ -40,7 +40,8 @@ def test_it_gives_a_scenario_its_expected_results_without_the_core(path):
     for line in map(json.loads, filter(str.strip, path.read_text().splitlines())):
         result = {} if line["do"] == "judge" else model.play(line)
         for key in line.get("expect", {}).keys() & result.keys():
-            assert result[key] == line["expect"][key], line
+            allowed = result[key] if isinstance(result[key], set) else [result[key]]
+            assert line["expect"][key] in allowed, line
             checked += 1
     assert checked
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from botpost.conformance.invariants import Violation, check_store, traced
+from botpost.conformance.invariants.draining import drain
 from botpost.conformance.invariants.traced import Request, Run
 from botpost.conformance.oracle import Oracle, Unmodelled
 from botpost.conformance.snapshot import Snapshot
@@ -30,6 +31,7 @@ class Judge:
         self.expected: Result = {}
         """The oracle's result for the latest step."""
         self.fired: list[Step] = []
+        self.steps = 0
         empty = stage.post._db.read(Snapshot)
         self._run = Run(empty, empty, stage.post._db.setting.policy, found=empty.view())
         self._commits, self._trusting = 0, False
@@ -44,7 +46,19 @@ class Judge:
             raise Runaway
 
     def play(self, line: Mapping[str, Any]) -> Result:
-        step, self._commits, self.fired = parse(line), 0, []
+        self.fired = []
+        if line["do"] != "drain":
+            return self._play(line)
+        violations: list[str] = []
+        for each in drain(self.oracle.world):
+            if violations := self._play(each)["violations"]:
+                break
+        self.expected = {}
+        return {"rules": [step.rule for step in self.fired], "violations": violations}
+
+    def _play(self, line: Mapping[str, Any]) -> Result:
+        step, self._commits = parse(line), 0
+        self.steps += 1
         try:
             self.expected = self.oracle.play(line)
         except Unmodelled as gap:

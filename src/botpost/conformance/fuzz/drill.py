@@ -219,8 +219,8 @@ class Drill:
     def resolve(self, decision: str) -> Lines:
         yield {"do": "resolve", "intent": self.nth, "as": decision}
 
-    def echo(self) -> Lines:
-        key = {"key_of": self.nth, "part": self.send.done + 1 if self.send else 1}
+    def echo(self, part: int | None = None) -> Lines:
+        key = {"key_of": self.nth, "part": part or (self.send.done + 1 if self.send else 1)}
         line = {"do": "message", **self.place, "id": self.out, "sender": self.account.self_id}
         yield from providers.deliver(self.p, line | key)
 

@@ -75,6 +75,8 @@ class Failure(AssertionError):
     def kind(self) -> str:
         """What must stay the same while it is shrunk."""
         name, detail = self.violations[0].split(": ", 1)
+        if detail.startswith(("result 'outcome'", "result 'code'")):
+            return detail
         return f"{name} {detail.split()[0]}" if name in ("oracle", "no_crash") else name
 
     def scenario(self) -> str:

@@ -14,9 +14,9 @@ from hypothesis import HealthCheck, Phase, Verbosity, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from botpost.conformance.fuzz import moves
 from botpost.conformance.fuzz.episode import Episode, Failure, Stores, shrink, sqlite_store
-from botpost.conformance.fuzz.player import MOVES, Line, Player
+from botpost.conformance.fuzz.moves import MOVES
+from botpost.conformance.fuzz.player import Line, Player
 from botpost.policy import Policy
 from botpost.statemachines.compiler import Spec, default_spec
 
@@ -118,9 +118,9 @@ class Machine(RuleBasedStateMachine):
         campaign, episode = self.campaign, self.episode
         try:
             if self.player:
-                self._play(moves.sending.drain(self.player))
+                self._play([{"do": "drain"}])
                 campaign.episodes += 1
-                campaign.steps += len(episode.lines)
+                campaign.steps += episode.judge.steps
                 campaign.fired.update({name for name, _ in episode.fired})
                 if campaign.on_episode:
                     campaign.on_episode(episode)

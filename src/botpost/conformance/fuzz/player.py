@@ -114,6 +114,7 @@ class Player:
         """`policy` is the host's own. Without one, some numbers shrink so that they are reached."""
         if policy is None:
             shrunk = self.some([*_SMALL_NUMBERS], self.any(0, 0.2, 0.4))
+            shrunk += ["wake_once_per_chain"] * self.chance(0.2)
             shrunk += ["max_file_bytes"] * self.chance(0.3)
             policy = {name: self.any(*_SMALL_NUMBERS[name]) for name in shrunk}
         if policy:

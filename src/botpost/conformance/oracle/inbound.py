@@ -282,6 +282,8 @@ def _adopt(w: World, output: Message, part: Part) -> None:
     if not output.chain.gone:
         output.live, output.cause = True, part.cause
         attention.admit(w, output)
+    if part.send.payload is None:
+        outbox.erase(w, output)
 
 
 def choose(w: World, stored: Message, text: str) -> Result:

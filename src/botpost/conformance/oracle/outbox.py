@@ -3,6 +3,7 @@
 from typing import Any
 
 from botpost.conformance.oracle import attention, authority
+from botpost.conformance.oracle.revisions import Content
 from botpost.conformance.oracle.world import Attention, Message, Refusal, Send, Turn, World
 
 CHANGES = "source-retracted", "revision-conflict", "source-revised"
@@ -59,6 +60,17 @@ def source_changed(w: World, message: Message) -> None:
             review(w, send)
     for item in message.attention.values():
         attention.changed(w, item)
+
+
+def erase(w: World, message: Message) -> None:
+    """Its content goes, and its identity stays."""
+    if not message.chain.purged:
+        message.chain.purged, message.recover_at = True, None
+        message.chain.original = message.chain.original and Content("")
+        message.mentioned, message.live_edits = frozenset(), set()
+        message.chain.withdrawn |= set(message.chain.edits)
+        w.downloads = {key: d for key, d in w.downloads.items() if key[0] is not message}
+        source_changed(w, message)
 
 
 def untouched(send: Send) -> bool:

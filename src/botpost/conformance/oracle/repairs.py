@@ -95,22 +95,11 @@ def purge(w: World, dry_run: bool = False, **fields: Any) -> Result:
     send = nth(w.sends, fields["intent"]) if message is None else part and part.send
     flying = bool(send and send.state == "in-flight")
     if not (dry_run or flying):
-        _erase_send(w, send) if send else _erase(w, found(message))
+        _erase_send(w, send) if send else outbox.erase(w, found(message))
     if not dry_run:
         w.drop_silent_downloads()
     counts = {"messages": int(not send), "sends": int(bool(send) and not flying)}
     return {"outcome": "counted" if dry_run else "purged", "in_flight": int(flying), **counts}
-
-
-def _erase(w: World, message: Message) -> None:
-    """Its content goes, and its identity stays."""
-    if not message.chain.purged:
-        message.chain.purged, message.recover_at = True, None
-        message.chain.original = message.chain.original and Content("")
-        message.mentioned, message.live_edits = frozenset(), set()
-        message.chain.withdrawn |= set(message.chain.edits)
-        w.downloads = {key: d for key, d in w.downloads.items() if key[0] is not message}
-        outbox.source_changed(w, message)
 
 
 def _erase_send(w: World, send: Send) -> None:
@@ -121,8 +110,12 @@ def _erase_send(w: World, send: Send) -> None:
     send.payload = None
     for part in send.parts:
         part.content = Content("")
-        if part.message:
-            _erase(w, part.message)
+        for id, message in send.lane.place.messages.items():
+            echo = send.lane.place.echoes.get(id)
+            if message is part.message or (
+                echo and echo.part is part and not message.chain.original
+            ):
+                outbox.erase(w, message)
 
 
 @step("restore_backup")

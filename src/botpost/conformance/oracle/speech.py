@@ -17,6 +17,7 @@ from botpost.conformance.oracle.world import (
     Result,
     Send,
     Turn,
+    Unmodelled,
     World,
     clean,
     found,
@@ -24,9 +25,13 @@ from botpost.conformance.oracle.world import (
 )
 
 
+def _sayable(w: World, content: Content) -> bool:
+    return bool(content.text.strip()) and inbound.within_limits(w, content)
+
+
 def _said(w: World, text: str, mentions: Iterable[str] = ()) -> Content:
     content = Content(clean(text), frozenset(mentions))
-    if not text.strip() or not inbound.within_limits(w, content):
+    if not _sayable(w, content):
         raise Refusal("invalid-input")
     return content
 
@@ -145,19 +150,31 @@ def inbox(w: World, bot: str | None = None, by: str = "") -> Result:
     return {"texts": [chain.text for chain in listed if chain.content][:50]}
 
 
-@step("reply")
-def reply(w: World, bot: str | None = None, to: Any = None, **fields: Any) -> Result:
+def _sources(w: World, bot: str | None, to: Any) -> tuple[Turn, dict[Message, Content | None]]:
     names = found(w.latest.get(w.bot(bot).name)).names
     named = [names.get(name) for name in ([to] if isinstance(to, str) else to or ())]
     if None in named:
         raise Refusal("not-a-source")
-    file = w.selections.get(fields.get("selection", ""))
-    if "file" in fields:
-        file = files.select(w, w.bot(bot), found(w.bot(bot).copies.get(fields["file"])))
     turn = turns.held(w, bot)
     sources = {s: seen for s, seen in turn.sources.items() if not named or s in named}
     if named and set(named) != sources.keys():
         raise Refusal("not-a-source")
+    return turn, sources
+
+
+@step("reply")
+def reply(w: World, bot: str | None = None, to: Any = None, **fields: Any) -> Result:
+    if not fields.keys() & {"text", "file", "selection"}:
+        raise Unmodelled("a reply with nothing in it")
+    file = w.selections.get(fields.get("selection", ""))
+    if "file" in fields:
+        found(w.latest.get(w.bot(bot).name))
+        file = files.select(w, w.bot(bot), found(w.bot(bot).copies.get(fields["file"])))
+    try:
+        turn, sources = _sources(w, bot, to)
+    except Refusal as refusal:  # nothing says which of two faults is named
+        bad_text = "text" in fields and not _sayable(w, Content(clean(fields["text"])))
+        return {"outcome": "refused", "code": {refusal.args[0], *["invalid-input"] * bad_text}}
     fetching.fetch_sources(w, sources)
     if "text" not in fields and file not in turn.selected:
         raise Refusal("not-selected")

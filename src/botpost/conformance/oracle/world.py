@@ -254,6 +254,7 @@ class Send:
     slot: str | None
     """None for a proactive post."""
     payload: object
+    """None once it is purged."""
     queued_at: float
     key: object = None
     state: str = "pending"

@@ -20,6 +20,15 @@ class Judged(Step):
         Judge(stage)
 
 
+class Drain(Step):
+    """A judge lets a healthy host work until nothing is left, and ends with `drained`."""
+
+    name: ClassVar[str] = "drain"
+
+    def play(self, stage: Stage) -> None:
+        raise invalid("do", "drain needs a judge step at the scenario's start")
+
+
 class Drained(Step):
     """Claims that nothing is left to do, so that a judge expects every message to have ended."""
 

@@ -97,7 +97,7 @@ def assign(p: Player) -> Lines:
         yield from in_turn(p, "assign", reads=p.some(p.channels))
 
 
-@move("bot")
+@move("bot", 0.4)
 def post(p: Player) -> Lines:
     account = p.account()
     if ("post", "*") not in account.grants and p.chance(0.9):
@@ -105,8 +105,8 @@ def post(p: Player) -> Lines:
     yield from providers.lease(p, account)
     line: Line = {"do": "post", "account": account.name, "conversation": p.any(*p.conversations)}
     line |= {"bot": account.bot.name if p.chance(0.95) else p.any(*p.bots), "text": p.text()}
-    yield (line := line | p.any({}, {"key": p.any("k1", "k2")}, {"by": "turn"}))
-    yield from p.some([line | {"text": p.text()}], 0.3)
+    yield (line := line | p.any({}, {"key": "k1"}, {"key": "k2"}, {"by": "turn"}))
+    yield from p.some([line | {"text": p.text()}], 0.6)
 
 
 def _acquisition(p: Player, about: Line, file: str) -> Line:

@@ -37,6 +37,7 @@ def troubled_send(p: Player) -> Lines:
     ]
     answer_anew = partial(d.run, [d.edit], [d.answer], [resend])
     sequels: Stage = [d.echo, d.echo, d.attempt, resend, answer_anew, confirm, abandon]
+    troubles += [d.conflict]
     yield from _with_a_past(d, p.any("clean", "retried", "doubtful", "resent", "partial"))
     yield from d.run(troubles, sequels, [d.nothing, *troubles, d.echo])
 
@@ -45,10 +46,25 @@ def troubled_send(p: Player) -> Lines:
 def troubled_attempt(p: Player) -> Lines:
     d = Drill(p)
     yield from _with_a_past(d, past := p.any("clean", "clean", "doubtful", "partial"))
-    if past == "partial":
+    if past == "partial" and p.chance(0.4):  # the echo of a part that is already settled
+        yield from d.attempt("timeout")
+        yield from d.run([partial(d.resolve, "confirm"), d.nothing], [partial(d.echo, 1)])
+    elif past == "partial":
         yield from d.run([d.edit, d.conflict], [d.lose_lease, d.lose_lease, d.attempt])
+    elif past == "clean" and p.chance(0.3):  # it ends unsent, and then proves to have left
+        yield from d.run([d.exhaust, partial(d.attempt, "not-sent")], d.changes(), [d.echo])
+        return
     yield from d.in_flight(p.any(*d.changes(), d.edit, d.conflict, d.overtake, d.overtake, d.echo))
     yield from d.run([d.nothing, d.echo])
+
+
+@move("outbox", 0.25)
+def barred_send(p: Player) -> Lines:
+    d = Drill(p)
+    answer_anew = partial(d.run, [d.edit], [d.answer], [partial(d.resolve, "resend")])
+    yield from _with_a_past(d, p.any("clean", "clean", "partial"))
+    yield from d.barred(d.begin)
+    yield from d.run([answer_anew, partial(d.resolve, "resend"), d.echo])
 
 
 @move("provider", 0.35)
@@ -79,9 +95,10 @@ def troubled_context(p: Player) -> Lines:
     yield from d.run([d.arrive], [d.sent], [d.edit])
     change = p.delivered[-1] | {"text": "changed again", "version": 9, "at": 9}
     yield from p.some([{"do": "wait", "seconds": p.world.policy.context_kept_seconds + 1}], 0.3)
+    recall = {"do": "retract", **d.about}
     d.follow()
-    yield from d.run([d.arrive], [d.answer])
-    yield from p.some([change], 0.4)
+    yield from d.run([d.arrive], [d.answer, d.answer, partial(d.run, [d.claim], [d.reply])])
+    yield from p.some([p.any(change, change, recall)], 0.5)
     yield from d.attempt(answer := p.any("accepted", "timeout", "rejected"))
     yield from d.resolve("confirm") if answer == "timeout" else d.echo()
 
@@ -98,7 +115,7 @@ def overtaken_receipt(p: Player) -> Lines:
     answer = heard | {"id": p.new_id(), "reply_to": d.out, "direct": False}
     sibling = heard | ours | {"account": other.name}
     stories: list[list[Line]] = [
-        [edit], [edit, edit | {"text": "rival"}], [{"do": "retract", **about}], [heard],
+        [edit], *[[edit, edit | {"text": "rival"}]] * 2, [{"do": "retract", **about}], [heard],
         [heard | ours], [sibling], [sibling, sibling | {"id": p.new_id()}], [answer],
         [answer, {"do": "retract", **d.place, "id": answer["id"]}],
     ]  # fmt: skip
@@ -163,7 +180,7 @@ def troubled_file(p: Player) -> Lines:
     yield from d.run([d.arrive], [d.claim], troubles, [use], [d.nothing, d.attempt])
 
 
-@move("bot", 0.25)
+@move("bot", 0.35)
 def troubled_channel(p: Player) -> Lines:
     if not p.channels:
         return
@@ -177,6 +194,7 @@ def troubled_channel(p: Player) -> Lines:
     stories: list[list[Line]] = [
         [switch | {"on": False}, say, speak, switch | {"on": True}],
         [subscribe | {"to": "none"}, say, trigger, say, subscribe | {"to": "mentions"}],
+        [subscribe | {"to": "all"}, say | {"mentions": []}],
         [say, {"do": "turn", **bot}, result, {"do": "reply", **bot, "selection": "r1"}],
         [
             say,

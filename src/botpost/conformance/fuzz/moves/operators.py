@@ -79,6 +79,10 @@ def revoke(p: Player) -> Lines:
 @move("operator", 0.25)
 def change_grants(p: Player) -> Lines:
     account = p.account().name
+    if p.chance(0.4):
+        named = {"account": account, "conversation": p.any(*p.conversations, "elsewhere")}
+        yield {"do": "revoke", "account": account}
+        yield {"do": p.any("grant", "restore"), **named}
     for step in p.random.choices(("grant", "revoke", "restore", "grant"), k=4):
         line: Line = {"do": step, "account": account, "conversation": p.any("*", *p.conversations)}
         yield line | ({"service": p.chance(0.5)} if step == "grant" else {})
