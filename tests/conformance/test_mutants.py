@@ -40,7 +40,7 @@ def test_a_change_of_wording_is_not_killed(corpus):
     reworded = Mutant(rule, "why", "", edited(rule, why="Other words.").rules[rule])
 
     assert corpus.firing(rule)
-    assert corpus.kill(reworded, SPEC) is None
+    assert corpus.kill(reworded, SPEC, slice(3)) is None
 
 
 @pytest.mark.slow

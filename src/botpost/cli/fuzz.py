@@ -120,18 +120,15 @@ def _kills_all(corpus: "Corpus", spec: Spec, only: str) -> bool:
     from rich.console import Console
     from rich.progress import track
 
-    from botpost.conformance.explore.equivalence import differences
     from botpost.conformance.fuzz.mutants import mutants
 
     console, fates = Console(stderr=True), Counter[str]()
     chosen = [mutant for mutant in mutants(spec) if mutant.rule.startswith(only)]
-    tracked = track(chosen, "mutants", console=console, disable=not console.is_terminal)
-    alive = [mutant for mutant in tracked if not corpus.kill(mutant, spec)]
-    fates["killed"] = len(chosen) - len(alive)
-    verdicts = differences(spec, [mutant.spec(spec) for mutant in alive])
-    for mutant, differs in zip(alive, verdicts, strict=True):
-        fates[fate := "survived" if differs else "equivalent"] += 1
-        print(printable(f"  {fate}: {mutant}"), flush=True)
+    judged, quiet = corpus.judge(chosen, spec), not console.is_terminal
+    for mutant, fate in track(judged, "mutants", len(chosen), console=console, disable=quiet):
+        fates[fate] += 1
+        if fate != "killed":
+            print(printable(f"  {fate}: {mutant}"), flush=True)
     tally = ", ".join(f"{fates[fate]:,} {fate}" for fate in ("killed", "equivalent", "survived"))
     print(f"{len(chosen):,} mutants: {tally}")
     return not fates["survived"]

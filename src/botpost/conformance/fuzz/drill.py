@@ -140,10 +140,8 @@ class Drill:
 
     def file_away(self) -> Lines:
         policy = {"do": "wake_policy", **self.bot}
-        yield policy | {
-            "policy": dict.fromkeys(("direct", "mention"), self.p.any("never", "digest"))
-        }
-        yield from self.run([self.arrive, self.mention])
+        yield policy | {"policy": {"direct": self.p.any("never", "digest")}}
+        yield from self.run([self.arrive], [self.nothing, self.nothing, self.mention])
         yield policy | {"policy": {}}
 
     def restore_backup(self) -> Lines:
@@ -207,8 +205,12 @@ class Drill:
         named = self.p.any(self.via, self.place)
         revoke: list[Line] = [{"do": "revoke", **named}, {"do": "restore", **named}]
         moved = declared | {"capabilities": dict(self.account.can)}
-        suspend = [moved | {"self": declared["self"] + "x"}, moved, {"do": "restore", **self.via}]
-        yield from self.p.any(revoke, revoke, suspend)
+        suspend: list[Line] = [
+            moved | {"self": declared["self"] + "x"},
+            moved,
+            {"do": "restore", **self.via},
+        ]
+        yield from suspend if self.p.chance(0.3) else revoke
         yield from self.attempt()
 
     def lose_lease(self) -> Lines:

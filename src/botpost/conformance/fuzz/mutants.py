@@ -4,19 +4,20 @@ A mutant changes one rule. It is killed if the oracle or an invariant objects wh
 that fired that rule is played under it. No expectation ever comes from the mutated table.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
 from operator import itemgetter
 from typing import Any
 
+from botpost.conformance.explore.equivalence import differences
 from botpost.conformance.fuzz.episode import Episode, Failure, replay
 from botpost.conformance.fuzz.player import Line
 from botpost.statemachines.compiler import Spec
 from botpost.statemachines.loader import Rule, Table
 
 _ACTION = "to", "do", "outcome", "refuse"
-_EPISODES_A_MUTANT = 40
+_FIRST_EPISODES = 6
 
 Change = tuple[str, str, dict[str, Any]]
 """A kind, a description, and the rule's new fields."""
@@ -128,9 +129,27 @@ class Corpus:
         chosen: dict[int, tuple[int, list[Line]]] = {}
         for steps, lines in filter(None, chain.from_iterable(zip_longest(*by_setting))):
             chosen[id(lines)] = min(steps - 1, chosen.get(id(lines), [steps])[0]), lines
-        return list(chosen.values())[:_EPISODES_A_MUTANT]
+        return list(chosen.values())
 
-    def kill(self, mutant: Mutant, base: Spec) -> Failure | None:
-        spec = mutant.spec(base)
-        verdicts = (replay(lines, spec=spec, passed=n) for n, lines in self.firing(mutant.rule))
+    def kill(self, mutant: Mutant, base: Spec, which: slice = slice(None)) -> Failure | None:
+        spec, episodes = mutant.spec(base), self.firing(mutant.rule)[which]
+        verdicts = (replay(lines, spec=spec, passed=n) for n, lines in episodes)
         return next(filter(None, verdicts), None)
+
+    def judge(self, chosen: Iterable[Mutant], base: Spec) -> Iterator[tuple[Mutant, str]]:
+        """Each with its fate: `killed`, `equivalent` or `survived`.
+
+        A few episodes kill most. Only a mutant that the explorer can tell from the spec is worth
+        all the others.
+        """
+        alive = []
+        for mutant in chosen:
+            if self.kill(mutant, base, slice(_FIRST_EPISODES)):
+                yield mutant, "killed"
+            else:
+                alive.append(mutant)
+        verdicts = differences(base, [mutant.spec(base) for mutant in alive])
+        for mutant, differs in zip(alive, verdicts, strict=True):
+            rest = slice(_FIRST_EPISODES, None if differs else 4 * _FIRST_EPISODES)
+            spared = "survived" if differs else "equivalent"
+            yield mutant, "killed" if self.kill(mutant, base, rest) else spared

@@ -92,10 +92,15 @@ def troubled_message(p: Player) -> Lines:
 def troubled_context(p: Player) -> Lines:
     """An item changes, or grows old, on its way to being settled."""
     d = Drill(p)
-    yield from d.run([d.arrive], [d.sent], [d.edit])
+    if p.chance(0.25):  # an echo shows that a reply to the earlier text did leave
+        yield from d.run(
+            [d.arrive], [d.answer], [partial(d.attempt, "not-sent")], [d.edit], [d.echo]
+        )
+    else:
+        yield from d.run([d.arrive], [d.sent], [d.edit])
     change = p.delivered[-1] | {"text": "changed again", "version": 9, "at": 9}
     yield from p.some([{"do": "wait", "seconds": p.world.policy.context_kept_seconds + 1}], 0.3)
-    recall = {"do": "retract", **d.about}
+    recall: Line = {"do": "retract", **d.about}
     d.follow()
     yield from d.run([d.arrive], [d.answer, d.answer, partial(d.run, [d.claim], [d.reply])])
     yield from p.some([p.any(change, change, recall)], 0.5)
@@ -139,7 +144,8 @@ def troubled_file(p: Player) -> Lines:
     size = p.any(5, 5, min(p.world.policy.max_file_bytes + 1, 100))
     d = Drill(p, files=[{"id": "f1", "name": "a.txt", "size": size}])
     file = {**d.place, "of": d.about["id"], "file": "f1"}
-    download, save = {"do": "download", **file}, {"do": "save", **d.bot, **file}
+    download: Line = {"do": "download", **file}
+    save: Line = {"do": "save", **d.bot, **file}
 
     def acquire() -> Lines:
         during = p.any([], [], [download], [{"do": "wait", "seconds": 60}, download])
@@ -162,7 +168,8 @@ def troubled_file(p: Player) -> Lines:
         yield p.any(download, {"do": "import", **d.bot, "path": "r1"}, {"do": "purge", **d.about})
 
     def tamper() -> Lines:
-        yield from (download, {"do": "stored"} | p.any({"delete": True}, {"resize": 3}), download)
+        change: Line = {"delete": True} if p.chance(0.5) else {"resize": 3}
+        yield from (download, {"do": "stored", **change}, download)
 
     troubles: Stage = [
         d.conflict,
