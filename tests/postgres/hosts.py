@@ -10,6 +10,8 @@ from tests.postgres.server import sql
 from botpost import Message
 from botpost.testing import ScriptedProvider
 
+_ADVISORY_LOCKS = "SELECT pid FROM pg_locks WHERE locktype = 'advisory'"
+
 
 def connect(post, provider=None, **options):
     post.add_bot("ada")
@@ -37,21 +39,22 @@ def waiting_for_locks(url):
 class Holder:
     """A clock. It is read just after a transaction takes its locks, so it can hold one there."""
 
-    def __init__(self):
+    def __init__(self, url):
+        self._url = url
         self._skip, self._inside, self._go = None, Event(), Event()
 
     def __call__(self):
-        if self._skip == 0:
-            self._skip = None
-            self._inside.set()
-            assert self._go.wait(30)
-        elif self._skip:
+        if self._skip is not None and sql(self._url, _ADVISORY_LOCKS):  # a read takes none
             self._skip -= 1
+            if self._skip < 0:
+                self._skip = None
+                self._inside.set()
+                assert self._go.wait(30)
         return time.time()
 
     @contextmanager
     def holding(self, call, *args, after=0):
-        """Yields the call's future. `after` lets that many of its transactions pass first."""
+        """Yields the call's future. `after` lets that many of its writes pass first."""
         self._inside.clear()
         self._go.clear()
         self._skip = after

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from hashlib import md5
 from itertools import count
 from pathlib import Path
 
@@ -37,7 +38,8 @@ class Server:
         self._as = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
         if self._as:
             shutil.chown(folder, **self._as)
-        (folder / "password").write_text(PASSWORD)
+        # Stored as MD5, because SCRAM's hashing would cost more than the rest of a connection.
+        (folder / "password").write_text(f"md5{md5(f'{PASSWORD}bot'.encode()).hexdigest()}")
         options = "--username=bot --pwfile=password --auth=password --encoding=UTF8 --locale=C"
         self._run("initdb", "--no-sync", *options.split())
         settings |= {"port": self.port, "listen_addresses": "127.0.0.1"}

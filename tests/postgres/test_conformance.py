@@ -1,4 +1,4 @@
-"""The generated conformance tests, and the stateful fuzzer."""
+"""The generated conformance tests. The fuzzer's run is in tests/conformance/test_fuzz.py."""
 
 from contextlib import closing, contextmanager
 
@@ -6,7 +6,6 @@ import pytest
 from tests.postgres.server import empty
 
 from botpost.conformance import vectors
-from botpost.conformance.fuzz.machine import Campaign
 from botpost.conformance.stage import Stage
 from botpost.statemachines.compiler import default_spec
 
@@ -33,13 +32,3 @@ def test_every_rules_scenario_holds(url):
     derived = vectors.derive(spec).vectors
     assert vectors.failures(spec, derived.values(), theatre) == {}
     assert theatre.stages == len(derived) > 0
-
-
-def test_the_fuzzer_finds_nothing(url):
-    @contextmanager
-    def stores():
-        empty(url)
-        yield url
-
-    campaign = Campaign(stores=stores).run(episodes=20)
-    assert campaign.episodes >= 20 and campaign.steps > 1_000

@@ -244,7 +244,7 @@ def test_another_hosts_commit_is_signalled(server, url, host, restart):
 def test_closing_leaves_no_connection(url):
     with botpost.open(url) as post:
         connect(post).ingest(message("m1"))
-    others = "SELECT FROM pg_stat_activity WHERE datname = %s AND pid <> pg_backend_pid()"
+    others = "SELECT pid FROM pg_stat_activity WHERE datname = %s AND pid <> pg_backend_pid()"
     eventually(lambda: not sql(url, others, [name_of(url)]))
 
 
@@ -252,5 +252,5 @@ def test_many_reading_threads_share_a_few_connections(url, post):
     acme = connect(post)
     acme.ingest(message("m1"))
     together(*[lambda: [acme.show("C1", "m1") for _ in range(5)]] * 120)
-    opened = sql(url, "SELECT FROM pg_stat_activity WHERE datname = %s", [name_of(url)])
+    opened = sql(url, "SELECT pid FROM pg_stat_activity WHERE datname = %s", [name_of(url)])
     assert len(opened) < 20

@@ -16,13 +16,10 @@ from botpost.testing import ScriptedProvider
 
 pytestmark = pytest.mark.postgres
 
-BEFORE_AN_ATTEMPT = 2
-"""A dispatch reads twice before it writes: for what to sweep, and for what is due."""
-
 
 class Host:
-    def __init__(self, open, **capabilities):
-        self.clock = Holder()
+    def __init__(self, open, url, **capabilities):
+        self.clock = Holder(url)
         self.post = open(clock=self.clock)
         can = Capabilities(post="supported", **capabilities)
         self.provider = ScriptedProvider("acme", self_id="U_ADA", capabilities=can)
@@ -30,15 +27,15 @@ class Host:
 
 
 @pytest.fixture
-def a(host):
-    a = Host(host)
+def a(host, url):
+    a = Host(host, url)
     yield a
     assert check_store(a.post) == []
 
 
 @pytest.fixture
-def b(host):
-    return Host(host)
+def b(host, url):
+    return Host(host, url)
 
 
 @pytest.fixture
@@ -86,13 +83,13 @@ def test_an_edit_before_a_dispatch_stops_it(a, b, behind):
 
 def test_an_edit_behind_a_dispatch_lets_it_leave_once(a, b, behind):
     send = queue_reply(a)
-    behind(a, a.post.dispatch, partial(b.acme.ingest, edit()), after=BEFORE_AN_ATTEMPT)
+    behind(a, a.post.dispatch, partial(b.acme.ingest, edit()))
     assert (len(a.provider.sent), state(a, send), b.post.dispatch()) == (1, "accepted", None)
 
 
 def test_two_dispatches_send_once(a, b, behind):
     queue_reply(a)
-    _, second = behind(a, a.post.dispatch, b.post.dispatch, after=BEFORE_AN_ATTEMPT)
+    _, second = behind(a, a.post.dispatch, b.post.dispatch)
     assert (len(a.provider.sent), second, b.provider.sent) == (1, None, [])
 
 
@@ -117,7 +114,7 @@ def test_a_revocation_before_a_send_stops_it(a, b, behind):
 
 def test_a_revocation_waits_for_an_attempt_to_be_committed(a, b, behind):
     send = queue_reply(a)
-    behind(a, a.post.dispatch, partial(b.post.revoke, "acme"), after=BEFORE_AN_ATTEMPT)
+    behind(a, a.post.dispatch, partial(b.post.revoke, "acme"))
     assert (len(a.provider.sent), state(a, send)) == (1, "accepted")
 
 
@@ -129,7 +126,7 @@ def test_a_delivery_behind_a_revocation_is_rejected(a, b, behind):
 
 def test_a_claim_skips_the_turn_that_another_host_is_taking(a, b):
     a.acme.ingest_many([message("m1", "C1"), message("m2", "C2")])
-    with a.clock.holding(a.post.claim, after=1) as first:
+    with a.clock.holding(a.post.claim) as first:
         assert b.post.claim().conversation == "C2"
         assert b.post.claim() is None
     assert (first.result().conversation, b.post.claim()) == ("C1", None)
@@ -151,11 +148,11 @@ def test_the_runtime_serves_around_a_locked_conversation(a, b):
         eventually(lambda: len(b.provider.sent) == 2)
 
 
-def test_a_frozen_host_loses_its_locks_and_its_commit(host, monkeypatch):
+def test_a_frozen_host_loses_its_locks_and_its_commit(host, url, monkeypatch):
     monkeypatch.setattr(
         postgres, "_EVICT_IF_SILENT", postgres._EVICT_IF_SILENT.replace("30s", "2s")
     )
-    a, b = Host(host), Host(host)
+    a, b = Host(host, url), Host(host, url)
     frozen = a.clock.holding(a.acme.ingest, message("m1"))
     with pytest.raises(botpost.Refused, match=r"^store-unavailable"), frozen:
         assert b.acme.ingest(message("m1")).outcome == "accepted"
@@ -172,8 +169,8 @@ def test_a_whole_exchange_goes_on_beside_a_locked_conversation(a, b):
         b.post.human("h")
 
 
-def test_a_lease_is_renewed_beside_a_command_and_taken_only_after_it(host, behind):
-    a, b = Host(host, exclusive=True), Host(host, exclusive=True)
+def test_a_lease_is_renewed_beside_a_command_and_taken_only_after_it(host, url, behind):
+    a, b = Host(host, url, exclusive=True), Host(host, url, exclusive=True)
     consumer = a.acme.consume()
     consumer.ingest(message("m1"))
     turn = b.post.claim()
@@ -248,8 +245,8 @@ def test_batches_that_lock_in_opposite_orders_never_deadlock(a, b):
         assert outcomes == ["accepted", "duplicate"]
 
 
-def test_four_hosts_at_full_speed_answer_everything_once(host):
-    hosts = [Host(host) for _ in range(4)]
+def test_four_hosts_at_full_speed_answer_everything_once(host, url):
+    hosts = [Host(host, url) for _ in range(4)]
     events = [message(f"m{n}", f"C{n % 5}") for n in range(120)]
     answered = []
 
