@@ -60,6 +60,7 @@ DAMAGE = {
     "UPDATE intent SET parts = 2": "lacks its 2 parts",
     "DELETE FROM tie": "not tied to its source",
     "UPDATE chain SET state = 'current' WHERE native_id = 'm5'": "was retracted and stands",
+    "DELETE FROM event WHERE kind = 'retraction'": "no retraction is stored",
     attention("m5", "context"): "still on offer",
     "UPDATE chain SET state = 'conflict' WHERE native_id = 'm4'": "no current content",
     attention("m4", "held"): "is not in conflict",

@@ -34,7 +34,7 @@ class Judge:
         self.steps = 0
         empty = stage.post._db.read(Snapshot)
         self._run = Run(empty, empty, stage.post._db.setting.policy, found=empty.view())
-        self._commits, self._trusting = 0, False
+        self._commits, self._fetches, self._trusting = 0, 0, False
         self._begun: list[Request] = []
         self._recorded: set[int] = set()
         stage.judge = self
@@ -66,8 +66,11 @@ class Judge:
         logs = [
             (cast.provider.sent, len(cast.provider.sent)) for cast in self.stage.accounts.values()
         ]
+        providers = [cast.provider for cast in self.stage.accounts.values()]
+        self._fetches -= sum(len(provider.fetches) for provider in providers)
         try:
             result = step.perform(self.stage)
+            self._fetches += sum(len(provider.fetches) for provider in providers)
             self._log(line, result, [sent for log, seen in logs for sent in log[seen:]])
             violations = [*self._judge_store(line), *self._judge_result(result)]
         except (Exception, Runaway) as error:
@@ -85,6 +88,8 @@ class Judge:
         run.found = run.after.view()
 
     def _judge_result(self, result: Result) -> Iterator[Violation]:
+        if self._fetches != (allowed := self.oracle.world.fetches):
+            yield Violation("oracle", f"fetches should be {allowed}, and are {self._fetches}")
         for key, value in self.expected.items():
             got = result.get(key)
             if got not in value if isinstance(value, set) else got != value:

@@ -50,6 +50,14 @@ class Snapshot:
         ids = [head[0] for head in json.loads(chain.heads)] if chain.heads else [chain.message]
         return [self.events[head] for head in ids]
 
+    def _markers(self, chain: Row) -> set[tuple[float | None, str | None]]:
+        account = self.places[chain.conversation].account
+        dated = any((a.id, a.order_basis) == (account, "time") for a in self.tables[schema.account])
+        return {
+            (round(marker - START, 3) if dated and marker else marker, tiebreak)
+            for _, marker, tiebreak, _ in json.loads(chain.heads)
+        }
+
     def _labels(self, names: Collection[str]) -> dict[int, str]:
         owners = {0: "#"} | {
             account.id: f"{name}:{account.self_id}"
@@ -81,6 +89,26 @@ class Snapshot:
             "message": {
                 name: [chain.state, *sorted({head.text or "" for head in self.heads(chain)})]
                 for name, chain in chains.items()
+            },
+            "heads": {
+                name: self._markers(chain)
+                for name, chain in chains.items()
+                if chain.heads and chain.state in ("current", "conflict")
+            },
+            "recovery": {name: _due(c.recover_at) for name, c in chains.items() if c.recover_at},
+            "evidence": Counter(
+                f"{labels[event.conversation]}/{event.native_id}"
+                for event in self.events.values()
+                if event.kind == "evidence"
+            ),
+            "context": {
+                f"{names.get(message)} {actors[bot].name}": row.at and round(row.at - START, 3)
+                for (message, bot), row in self.attention.items()
+                if row.state in ("context", "amended")
+            },
+            "doubt": {
+                str(n): [_due(s.due_at) if s.state == "unknown" else None, _due(s.doubted_at)]
+                for n, s in enumerate(self.sends.values(), 1)
             },
             "cause": {
                 name: (chain.hop or 0, chain.link or "root")

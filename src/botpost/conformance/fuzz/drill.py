@@ -64,7 +64,10 @@ class Drill:
     def edit(self, rise: int = 1, **fields: object) -> Lines:
         self.version += rise
         marker = {"version": self.version, "at": self.version, "text": f"v{len(self.p.delivered)}"}
-        yield from providers.deliver(self.p, {"do": "edit", **self.about, **marker, **fields})
+        line: Line = {"do": "edit", **self.about, **marker}
+        if not self.original["direct"]:  # only the first live one of these admits it
+            line |= {"mentions": [self.account.self_id], "history": self.p.chance(0.6)}
+        yield from providers.deliver(self.p, line | fields)
 
     def conflict(self) -> Lines:
         yield from self.edit()
@@ -75,6 +78,10 @@ class Drill:
         yield from self.edit(text="same", tiebreak=None)
         yield from self.edit(0, tiebreak="a")
         yield from self.edit(0, text="same", tiebreak="b")
+
+    def restate(self) -> Lines:
+        yield from self.edit(text="same")
+        yield from self.edit(self.p.any(-1, 0, 1), text="same", tiebreak="z")
 
     def retract(self) -> Lines:
         yield from providers.deliver(self.p, {"do": "retract", **self.about})
@@ -93,6 +100,7 @@ class Drill:
         """An edit comes and goes. It may have clashed, cleared a conflict or changed nothing."""
         name = f"rev {len(self.p.delivered)}"
         yield from self.edit(self.p.any(0, 1), revision_id=name, **self.p.any({}, {"text": "one"}))
+        yield from self.run([self.nothing, self.nothing, self.claim])
         yield from providers.deliver(self.p, {"do": "retract", **self.place, "id": name})
 
     def mention(self) -> Lines:

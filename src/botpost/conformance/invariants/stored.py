@@ -124,6 +124,10 @@ def tombstone_stands() -> Iterator[Fault]:
     )
     recalled = sa.select(event.conversation, event.native_id).where(event.kind == "retraction")
     yield Fault("in conversation {}, {!r} was retracted and stands", recalled.except_(hidden))
+    yield Fault(
+        "in conversation {}, {!r} is hidden, and no retraction is stored",
+        hidden.where(chain.state != "purged").except_(recalled),
+    )
     offered = "context", "filed", "limited", "waiting", "held", "claimed", "amended", "parked"
     yield Fault(
         "message {} was retracted, and is still on offer",

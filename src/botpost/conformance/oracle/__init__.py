@@ -27,8 +27,8 @@ from botpost.conformance.oracle.world import Result, Unmodelled, World
 __all__ = ["Oracle", "Unmodelled", "delivery", "repairs", "speech"]
 
 
-def _time(at: float) -> float | None:
-    return None if at == inf else round(max(at, 0), 3)
+def _time(at: float | None) -> float | None:
+    return None if at is None or at == inf else round(max(at, 0), 3)
 
 
 class Oracle:
@@ -46,6 +46,22 @@ class Oracle:
         messages = [m for place in places for m in place.messages.values()]
         return {
             "message": {m.name: m.chain.summary() for m in messages},
+            "heads": {
+                m.name: {(head.marker, head.tiebreak) for head in m.chain.heads()}
+                for m in messages
+                if m.chain.edited and not m.chain.gone
+            },
+            "recovery": {m.name: _time(m.recover_at) for m in messages if m.recover_at is not None},
+            "evidence": {m.name: len(m.differing) for m in messages if m.differing},
+            "context": {
+                f"{a.message.name} {a.lane.bot.name}": round(a.at, 3)
+                for a in w.attention
+                if a.state in ("context", "amended")
+            },
+            "doubt": {
+                str(n): [_time(s.due) if s.state == "unknown" else None, _time(s.doubted_at)]
+                for n, s in enumerate(w.sends, 1)
+            },
             "cause": {m.name: m.cause[1:] for m in messages if m.cause.link != "root"},
             "chains": {"that woke": sorted(bot for _, bot in w.woken_by_bots)},
             "attention": {

@@ -28,6 +28,7 @@ def refresh(w: World, id: str, account: str | None = None, conversation: str = "
         raise Refusal("capability-unavailable")
     if authority.barrier(bound, conversation):
         raise Refusal("grant-revoked")
+    w.fetches += 1
     if not (event := bound.present.get((conversation, id))):
         raise Refusal("provider-unavailable")
     result = inbound.receive(

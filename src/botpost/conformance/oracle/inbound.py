@@ -130,6 +130,7 @@ def message(w: World, place: Place, event: Event) -> str:
     elif (stored.chain.author, stored.thread, stored.reply_to) != (
         (event["sender"], event.get("thread"), event.get("reply_to"))
     ) or not (revised_copy or stored.revised_copy or stored.chain.original == event["content"]):
+        stored.differing.add(tuple(map(event.get, ("content", "sender", "thread", "reply_to"))))
         return "conflicting-evidence"
     if not stored.chain.gone and (outcome == "accepted" or (live and not stored.live)):
         outcome, stored.live, stored.cause = "accepted", live, _cause(w, stored, live)

@@ -176,6 +176,8 @@ class Message:
     mentioned: frozenset[str] = frozenset()
     live_edits: set[Edit] = field(default_factory=set)
     cause: Cause = field(default_factory=lambda: Cause(0))
+    differing: set[object] = field(default_factory=set)
+    """Copies that are conflicting evidence."""
     recover_at: float | None = None
     attention: dict[str, "Attention"] = field(default_factory=dict)
 
@@ -327,7 +329,7 @@ class World:
         self.woken_by_bots: set[tuple[int, str]] = set()
         self.turns: list[Turn] = []
         self.sends: list[Send] = []
-        self.stored = self.native_ids = 0
+        self.stored = self.native_ids = self.fetches = 0
         self.woke: set[str] = set()
         self.said: list[Message] = []
         self.latest: dict[str, Turn] = {}

@@ -67,10 +67,19 @@ def barred_send(p: Player) -> Lines:
     yield from d.run([answer_anew, partial(d.resolve, "resend"), d.echo])
 
 
-@move("provider", 0.35)
+@move("provider", 0.5)
 def troubled_chain(p: Player) -> Lines:
     d = Drill(p, **p.any({}, {"direct": False}))
-    revisions: Stage = [d.edit, d.conflict, d.conflict, d.converge, d.withdraw]
+    revisions: Stage = [
+        d.edit,
+        d.conflict,
+        d.conflict,
+        d.converge,
+        d.converge,
+        d.restate,
+        d.restate,
+        d.withdraw,
+    ]
     sequels: Stage = [d.withdraw, d.withdraw, d.choose, d.refresh, d.mention_from_history, d.arrive]
     yield from d.run([d.arrive, d.arrive, d.nothing], revisions, sequels, sequels)
     yield from d.run([d.retract, d.purge, d.conflict], [*sequels, d.purge])

@@ -38,7 +38,8 @@ def dispatch_slowly(p: Player) -> Lines:
     about, revoke = providers.target(p), {"do": "revoke", "account": p.account().name}
     edit, wait = providers.edit_of(p, about), {"do": "wait", "seconds": p.any(16, 59, 61)}
     meanwhile = p.any([], [edit], [{"do": "retract", **about}], [revoke], [wait], [wait])
-    yield {"do": "dispatch", "preparing": meanwhile, **_answer(p)}
+    answer = {"provider": "crash"} if p.chance(0.2) else _answer(p)
+    yield {"do": "dispatch", "preparing": meanwhile, **answer}
 
 
 @move("outbox", 0.45)
