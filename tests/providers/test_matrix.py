@@ -64,6 +64,8 @@ def test_from_env_names_what_is_wrong(server, monkeypatch):
         monkeypatch.setenv(name, value)
     with closing(Matrix.from_env()) as matrix:
         assert matrix.identify().self_id == SELF
+    with closing(Matrix.from_env(idempotency_seconds=7)) as matrix:
+        assert matrix.identify().capabilities.idempotency_seconds == 7
 
 
 def test_the_first_sync_is_history(server, matrix):

@@ -71,6 +71,8 @@ def test_from_env_names_what_is_missing(server, monkeypatch):
         monkeypatch.setenv(name, value)
     with closing(Slack.from_env()) as slack:
         assert slack.identify().self_id == SELF
+    with closing(Slack.from_env(app_token=None, signing_secret="given")) as slack:
+        assert not slack.identify().capabilities.exclusive
 
 
 def test_a_delivery_through_asgi_is_committed(server, slack, intake):

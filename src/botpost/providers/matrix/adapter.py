@@ -107,12 +107,13 @@ class Matrix(Provider):
         self._connected_at = math.inf
 
     @classmethod
-    def from_env(cls) -> Self:
+    def from_env(cls, **options: Any) -> Self:
         """Read MATRIX_HOMESERVER, MATRIX_ACCESS_TOKEN and the optional list MATRIX_INVITERS."""
+        options.setdefault("inviters", (setting("MATRIX_INVITERS") or "").replace(",", " ").split())
         return cls(
             required_setting("MATRIX_HOMESERVER", "the client API's URL, such as https://host"),
             required_setting("MATRIX_ACCESS_TOKEN", "the bot user's access token"),
-            inviters=(setting("MATRIX_INVITERS") or "").replace(",", " ").split(),
+            **options,
         )
 
     def identify(self) -> Identity:

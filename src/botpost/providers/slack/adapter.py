@@ -90,14 +90,16 @@ class Slack(Provider):
         self.asgi = webhooks.AsgiApp(self.webhook)
 
     @classmethod
-    def from_env(cls) -> Self:
-        """Read SLACK_BOT_TOKEN, and SLACK_APP_TOKEN or SLACK_SIGNING_SECRET."""
-        return cls(
-            required_setting("SLACK_BOT_TOKEN", "the app's bot token (xoxb-)"),
-            app_token=setting("SLACK_APP_TOKEN"),
-            signing_secret=setting("SLACK_SIGNING_SECRET"),
-            base_url=setting("SLACK_BASE_URL") or BASE_URL,
-        )
+    def from_env(cls, **options: Any) -> Self:
+        """Read SLACK_BOT_TOKEN, and SLACK_APP_TOKEN or SLACK_SIGNING_SECRET. `options` take
+        precedence."""
+        settings: dict[str, Any] = {
+            "app_token": setting("SLACK_APP_TOKEN"),
+            "signing_secret": setting("SLACK_SIGNING_SECRET"),
+            "base_url": setting("SLACK_BASE_URL") or BASE_URL,
+        }
+        token = required_setting("SLACK_BOT_TOKEN", "the app's bot token (xoxb-)")
+        return cls(token, **settings | options)
 
     def identify(self) -> Identity:
         return self._authenticate().identity
