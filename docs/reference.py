@@ -38,6 +38,8 @@ OUTSIDE_THE_SPEC = {
     "provider-unavailable": "The provider is not connected here, or a call to it failed.",
     "foreign-host": "A provider pointed at a host that is not its own. No credential was sent.",
     "pairing-expired": "Nobody scanned the QR code in time.",
+    "not-paired": "The state directory holds no WeChat pairing. Run `botpost pair wechat`.",
+    "paired-elsewhere": "WeChat gave no credential: another state directory has the pairing.",
     "missing-extra": "An install extra is missing. The advice has the command.",
     "busy": "Another writer held the lock for `busy_seconds`. Retryable.",
     "store-unavailable": "The disk or the server failed. Retryable.",

@@ -64,12 +64,16 @@ class Message(Input):
     sender: Id
     text: Text = ""
     direct: bool = False
+    """It was sent to the account alone."""
     mentions: tuple[Id, ...] = ()
+    """The native ids that the provider says it mentions."""
     reply_to: Id | None = None
+    """The native id of the message that it answers."""
     thread: Id | None = None
     at: Seconds | None = None
     """The provider's date, in Unix seconds."""
     from_bot: bool = False
+    """Its sender is a bot, so the hop limit applies."""
     files: tuple[File, ...] = ()
     key: Id | None = None
     """The key of our send, where an echo carries it."""

@@ -90,6 +90,7 @@ class Account(Handle):
 
     @checked
     def show(self, conversation: Id, id: Id) -> Shown:
+        """Where a message stands, by its native id."""
         return self._db.read(messages.show_native, self.name, conversation, id)
 
     @checked
@@ -119,10 +120,12 @@ class Consumer(Account):
     """An account, with its consumer lease. Renew it well within `consumer_lease_seconds`."""
 
     def renew(self) -> None:
+        """Raises `consumer-unavailable` if another consumer has taken the lease."""
         self._write(consumers.consume, self._bridge, scope=())
         self._hub.leases[self.name] = self._bridge.consumer
 
     def release(self) -> None:
+        """Let another consumer take over at once."""
         if self._hub.leases.get(self.name) == self._bridge.consumer:
             self._hub.leases[self.name] = None
         self._write(consumers.release, self._bridge, scope=())

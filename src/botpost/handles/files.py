@@ -213,4 +213,5 @@ class FileOperator(Handle):
 
     @checked
     def restore_workspace(self, bot: Id, *, write: bool = False) -> None:
+        """Bring a revoked Workspace Grant back."""
         self._write(workspaces.change, bot, "restore", write)

@@ -35,6 +35,7 @@ class Host(Setup):
 
     @checked
     def orchestrator(self, bot: Id) -> Orchestrator:
+        """A bot's own voice, outside a turn."""
         self._db.read(lambda tx: tx.directory.actor(bot, "bot"))
         return Orchestrator(self._hub, Named("session", f"bot:{bot}"))
 

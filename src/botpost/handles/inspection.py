@@ -27,6 +27,7 @@ class Inspection(Handle):
         return self._db.read(health.status, limit)
 
     def health(self) -> tuple[Health, ...]:
+        """How each account is doing."""
         return self._db.read(health.accounts)
 
     @checked
@@ -70,10 +71,12 @@ class Inspection(Handle):
 
     @checked
     def show(self, message: RowId) -> Shown:
+        """Where a message stands, and its current content."""
         return self._db.read(messages.show, message)
 
     @checked
     def show_send(self, send: RowId) -> Send:
+        """One send, with its attempts and receipts."""
         return self._db.read(sends.send, send)
 
     def actors(self) -> dict[str, str]:

@@ -38,6 +38,7 @@ class Operator(Inspection, Upkeep, FileOperator):
 
     @checked
     def abandon(self, send: RowId) -> str:
+        """Give a send up. One that may have arrived keeps its sources answered."""
         return self._write(repairs.resolve_send, send, "abandon")
 
     @checked
@@ -114,18 +115,22 @@ class Operator(Inspection, Upkeep, FileOperator):
 
     @checked
     def deactivate_bot(self, bot: Id) -> None:
+        """Nothing is admitted for it, and no send of its own begins."""
         self._write(repairs.switch_bot, bot, False)
 
     @checked
     def activate_bot(self, bot: Id) -> None:
+        """What deactivation stopped stays stopped."""
         self._write(repairs.switch_bot, bot, True)
 
     @checked
     def disable_account(self, account: Id) -> None:
+        """Switch its Binding off. Its Grants stay as they are."""
         self._write(repairs.switch_account, account, False)
 
     @checked
     def enable_account(self, account: Id) -> None:
+        """Switch its Binding back on."""
         self._write(repairs.switch_account, account, True)
 
     @checked
@@ -147,6 +152,7 @@ class Operator(Inspection, Upkeep, FileOperator):
         *,
         channel: Id | None = None,
     ) -> None:
+        """End the pause that had the same arguments."""
         self._write(repairs.set_paused, *_place(account, conversation, channel), False)
 
 

@@ -20,6 +20,7 @@ _fingerprint_of = fingerprint
 class Setup(Operator):
     @checked
     def add_bot(self, name: Id) -> None:
+        """A bot's name is shared with no Human or system."""
         self._write(setup.add_actor, "bot", name)
 
     @checked
@@ -97,6 +98,7 @@ class Setup(Operator):
 
     @checked
     def account(self, name: Id) -> Account:
+        """The handle of an account that is already bound."""
         return Account(self._hub, self._db.read(lambda tx: tx.directory.binding(name)))
 
     @checked
@@ -134,6 +136,7 @@ class Setup(Operator):
 
     @checked
     def join(self, channel: Id, actor: Id) -> None:
+        """Make a bot, a Human or a system a member."""
         self._write(setup.set_membership, channel, actor, True)
 
     @checked
@@ -143,6 +146,7 @@ class Setup(Operator):
 
     @checked
     def subscribe(self, channel: Id, bot: Id, to: Subscription) -> None:
+        """What wakes a member bot there: `all`, `mentions` or `none`."""
         self._write(setup.subscribe, channel, bot, to)
 
     @checked
@@ -157,4 +161,5 @@ class Setup(Operator):
 
     @checked
     def remove_trigger(self, bot: Id, name: Id) -> None:
+        """Does nothing if the bot has no Trigger of that name."""
         self._write(setup.remove_trigger, bot, name)

@@ -150,6 +150,7 @@ class Turn(Voice):
         return self.messages
 
     def renew(self) -> None:
+        """Start the lease again. `serve` does this for its turns."""
         self._write(turns.renew, self._ticket, scope=self._scope)
 
     def finish(self) -> None:
