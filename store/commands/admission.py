@@ -158,7 +158,7 @@ def external(
     original, chain, channel = message.original, message.chain, binding.channel
     addressed = addressing(tx, binding, message) if chain.live else []
     addressed += also
-    if not also and chain.heads and _mentioned_by_edit(tx, binding, message):
+    if "mention" not in also and chain.heads and _mentioned_by_edit(tx, binding, message):
         addressed.append("mention")
     reader = Reader(
         binding.bot,
