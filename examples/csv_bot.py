@@ -142,5 +142,5 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     try:
         main(sys.argv[1])
-    except botpost.Refused as refusal:
-        sys.exit(str(refusal))
+    except (botpost.Refused, ImportError) as error:  # each says what to set or install
+        sys.exit(str(error))

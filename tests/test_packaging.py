@@ -73,6 +73,7 @@ def check_missing_extras(host):
     told = host.run(host.python, "-c", ADAPTERS).splitlines()
     for extra, line in zip(("lark", "matrix", "slack", "wechat"), told, strict=True):
         assert advice(extra) in line
+    assert advice("lark") in host.run(host.python, ROOT / "examples/csv_bot.py", "lark", exits=1)
     assert "botpost[testing]" in host.run(host.botpost, "fuzz", exits=2)
     with dead_url() as url:
         pair = "pair", "wechat", "--state-dir", "wechat", "--base-url", url
