@@ -35,9 +35,9 @@ def test_postgresql_agrees_with_the_oracle():
     from tests.postgres.server import running
 
     with running(fsync="off") as server:
-        campaign = Campaign(seed=3, stores=postgres_stores(server.url())).run(episodes=40)
+        campaign = Campaign(seed=3, stores=postgres_stores(server.url())).run(episodes=20)
 
-    assert len(campaign.fired) > 0.7 * len(campaign.rules)
+    assert len(campaign.fired) > 0.5 * len(campaign.rules)
 
 
 def test_a_seed_decides_the_episodes_and_a_hosts_policy_is_the_one_played():

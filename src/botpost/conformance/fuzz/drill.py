@@ -148,8 +148,9 @@ class Drill:
 
     def file_away(self) -> Lines:
         policy = {"do": "wake_policy", **self.bot}
-        yield policy | {"policy": {"direct": self.p.any("never", "digest")}}
-        yield from self.run([self.arrive], [self.nothing, self.nothing, self.mention])
+        quiet = self.p.any(["direct"], ["direct", "mention"])
+        yield policy | {"policy": dict.fromkeys(quiet, self.p.any("never", "digest"))}
+        yield from self.run([self.arrive], [self.nothing, self.mention])
         yield policy | {"policy": {}}
 
     def restore_backup(self) -> Lines:
