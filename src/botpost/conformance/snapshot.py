@@ -82,9 +82,11 @@ class Snapshot:
 
     def view(self) -> View:
         labels = self._labels([binding.name for binding in self.bindings.values()])
-        chains, actors, rows = self._named_chains(labels), self.actors, self.tables
+        return self._messages(labels) | self._work(labels)
+
+    def _messages(self, labels: dict[int, str]) -> View:
+        chains, actors = self._named_chains(labels), self.actors
         names = {chain.message: name for name, chain in chains.items()}
-        holds = [tie.intent for tie in self.ties if tie.slot]
         return {
             "message": {
                 name: [chain.state, *sorted({head.text or "" for head in self.heads(chain)})]
@@ -101,25 +103,36 @@ class Snapshot:
                 for event in self.events.values()
                 if event.kind == "evidence"
             ),
-            "context": {
-                f"{names.get(message)} {actors[bot].name}": row.at and round(row.at - START, 3)
-                for (message, bot), row in self.attention.items()
-                if row.state in ("context", "amended")
-            },
-            "doubt": {
-                str(n): [_due(s.due_at) if s.state == "unknown" else None, _due(s.doubted_at)]
-                for n, s in enumerate(self.sends.values(), 1)
-            },
             "cause": {
                 name: (chain.hop or 0, chain.link or "root")
                 for name, chain in chains.items()
                 if chain.hop or chain.link not in (None, "root")
             },
-            "chains": {"that woke": sorted(actors[row.bot].name for row in rows[schema.delivery])},
             "attention": {
                 f"{names.get(message)} {actors[bot].name}": [row.state, *_reasons(row.reasons)]
                 for (message, bot), row in self.attention.items()
             },
+            "context": {
+                f"{names.get(message)} {actors[bot].name}": row.at and round(row.at - START, 3)
+                for (message, bot), row in self.attention.items()
+                if row.state in ("context", "amended")
+            },
+        }
+
+    def _work(self, labels: dict[int, str]) -> View:
+        actors, rows = self.actors, self.tables
+        holds = [tie.intent for tie in self.ties if tie.slot]
+        return {
+            "doubt": {
+                str(n): [_due(s.due_at) if s.state == "unknown" else None, _due(s.doubted_at)]
+                for n, s in enumerate(self.sends.values(), 1)
+            },
+            "reason": {
+                str(n): send.reason
+                for n, send in enumerate(self.sends.values(), 1)
+                if send.state == "in-flight" and send.reason
+            },
+            "chains": {"that woke": sorted(actors[row.bot].name for row in rows[schema.delivery])},
             "echo": {f"{labels[e.conversation]}/{e.native_id}": e.state for e in rows[schema.echo]},
             "send": {
                 str(number): [send.state, send.attempts, holds.count(send.id), _due(send.deadline)]

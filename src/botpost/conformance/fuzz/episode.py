@@ -103,8 +103,8 @@ class Episode:
             self.judge = Judge(stack.enter_context(closing(stage)))
             self.close = stack.pop_all().close
         self.lines: list[Line] = []
-        self.fired: dict[tuple[str, tuple[str, str]], int] = {}
-        """How many steps it took to fire each rule in each setting: a state, and the next rule."""
+        self.fired: dict[tuple[str, tuple[str, ...]], int] = {}
+        """The steps up to each rule in each setting: its state, the next rule, the step's last."""
 
     def play(self, lines: Iterable[Line]) -> None:
         """Raises `Failure`."""
@@ -113,7 +113,7 @@ class Episode:
             result = self.judge.play(line)
             for step, then in pairwise([*self.judge.fired, None]):
                 if step:
-                    setting = step.source, then.rule if then else ""
+                    setting = step.source, then.rule if then else "", self.judge.fired[-1].rule
                     self.fired.setdefault((step.rule, setting), len(self.lines))
             if result["violations"]:
                 raise Failure(self.lines, result["violations"], self.judge.expected)

@@ -41,9 +41,10 @@ class Oracle:
 
     def view(self) -> dict[str, dict[str, Any]]:
         """What the store must now hold."""
-        w = self.world
-        places = w.places.values()
-        messages = [m for place in places for m in place.messages.values()]
+        return self._messages(self.world) | self._work(self.world)
+
+    def _messages(self, w: World) -> dict[str, dict[str, Any]]:
+        messages = [m for place in w.places.values() for m in place.messages.values()]
         return {
             "message": {m.name: m.chain.summary() for m in messages},
             "heads": {
@@ -53,22 +54,28 @@ class Oracle:
             },
             "recovery": {m.name: _time(m.recover_at) for m in messages if m.recover_at is not None},
             "evidence": {m.name: len(m.differing) for m in messages if m.differing},
-            "context": {
-                f"{a.message.name} {a.lane.bot.name}": round(a.at, 3)
-                for a in w.attention
-                if a.state in ("context", "amended")
-            },
-            "doubt": {
-                str(n): [_time(s.due) if s.state == "unknown" else None, _time(s.doubted_at)]
-                for n, s in enumerate(w.sends, 1)
-            },
             "cause": {m.name: m.cause[1:] for m in messages if m.cause.link != "root"},
-            "chains": {"that woke": sorted(bot for _, bot in w.woken_by_bots)},
             "attention": {
                 f"{m.name} {bot}": [a.state, *sorted(a.reasons)]
                 for m in messages
                 for bot, a in m.attention.items()
             },
+            "context": {
+                f"{a.message.name} {a.lane.bot.name}": round(a.at, 3)
+                for a in w.attention
+                if a.state in ("context", "amended")
+            },
+        }
+
+    def _work(self, w: World) -> dict[str, dict[str, Any]]:
+        places = w.places.values()
+        return {
+            "doubt": {
+                str(n): [_time(s.due) if s.state == "unknown" else None, _time(s.doubted_at)]
+                for n, s in enumerate(w.sends, 1)
+            },
+            "reason": {},  # a send in flight has nothing against it
+            "chains": {"that woke": sorted(bot for _, bot in w.woken_by_bots)},
             "echo": {f"{p.label}/{id}": e.state for p in places for id, e in p.echoes.items()},
             "send": {
                 str(n): [s.state, s.attempts, len(s.holds), _time(delivery.ends_at(s))]

@@ -244,3 +244,35 @@ def overstep(p: Player) -> Lines:
 
     yield from d.run([d.nothing, d.retract, lapse], [call, partial(d.barred, call)], [d.answer])
     yield from d.run([d.nothing, d.answer], [d.nothing, d.retract], [d.attempt])
+
+
+@move("provider", 0.3)
+def come_back(p: Player) -> Lines:
+    """Something that seemed over is stirred again."""
+    d = Drill(p)
+
+    def discarded_item() -> Lines:
+        yield p.declared[d.account.name] | {"context": True, "capabilities": dict(d.account.can)}
+        old = d.original | {"direct": False, "history": True}
+        yield from (old, {"do": "wait", "seconds": p.world.policy.context_kept_seconds + 1})
+        yield from (old | {"id": p.new_id()}, old | {"history": False})
+
+    def cleared_conflict() -> Lines:
+        yield from d.able(fetch="supported")
+        yield from d.run(
+            [d.arrive], [d.conflict], [partial(d.wait, p.world.policy.recovery_seconds)]
+        )
+        yield {"do": "recover"}
+        yield from d.withdraw()
+
+    def stray_echo() -> Lines:
+        yield d.original | {"sender": d.account.self_id}
+        yield from d.purge()
+
+    def reported_source() -> Lines:
+        yield from d.run([d.arrive], [d.claim])
+        yield from ({"do": step, **d.bot} for step in ("assign", "finish"))
+        yield from ({"do": "report", **d.bot, "text": "found"}, {"do": "turn", **d.bot})
+        yield from d.run([d.reply], [d.retract], [d.attempt])
+
+    yield from d.run([discarded_item, cleared_conflict, stray_echo, reported_source])
