@@ -130,7 +130,8 @@ class Snapshot:
             "reason": {
                 str(n): send.reason
                 for n, send in enumerate(self.sends.values(), 1)
-                if send.state == "in-flight" and send.reason
+                if (send.state == "in-flight" and send.reason)
+                or (send.due_at is not None and send.reason == "consumer-unavailable")
             },
             "chains": {"that woke": sorted(actors[row.bot].name for row in rows[schema.delivery])},
             "echo": {f"{labels[e.conversation]}/{e.native_id}": e.state for e in rows[schema.echo]},

@@ -74,7 +74,11 @@ class Oracle:
                 str(n): [_time(s.due) if s.state == "unknown" else None, _time(s.doubted_at)]
                 for n, s in enumerate(w.sends, 1)
             },
-            "reason": {},  # a send in flight has nothing against it
+            "reason": {  # and a send in flight has none
+                str(n): "consumer-unavailable"
+                for n, s in enumerate(w.sends, 1)
+                if s.due is not None and s.due == s.unleased_until
+            },
             "chains": {"that woke": sorted(bot for _, bot in w.woken_by_bots)},
             "echo": {f"{p.label}/{id}": e.state for p in places for id, e in p.echoes.items()},
             "send": {

@@ -73,6 +73,7 @@ def _begin(w: World, accounts: Collection[Account]) -> Attempt | None:
             send.due = w.now + min(
                 max(waited, w.policy.backoff_seconds), w.policy.max_backoff_seconds
             )
+            send.unleased_until = send.due if fetched else None
         elif not refusal and send.state == "unknown" and not _may_repeat(w, send):
             send.due = None
         elif not refusal:

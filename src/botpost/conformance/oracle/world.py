@@ -274,6 +274,8 @@ class Send:
     expires: float = 0
     silent_at: float = 0
     due: float | None = None
+    unleased_until: float | None = None
+    """When it was last put off to, if that was for want of the lease."""
 
     @property
     def is_file(self) -> bool:

@@ -251,11 +251,13 @@ def come_back(p: Player) -> Lines:
     """Something that seemed over is stirred again."""
     d = Drill(p)
 
-    def discarded_item() -> Lines:
+    def settled_item() -> Lines:
         yield p.declared[d.account.name] | {"context": True, "capabilities": dict(d.account.can)}
         old = d.original | {"direct": False, "history": True}
-        yield from (old, {"do": "wait", "seconds": p.world.policy.context_kept_seconds + 1})
-        yield from (old | {"id": p.new_id()}, old | {"history": False})
+        yield old
+        d.follow()
+        yield from d.run([d.arrive], [d.sent])
+        yield old | {"history": False}
 
     def cleared_conflict() -> Lines:
         yield from d.able(fetch="supported")
@@ -275,4 +277,4 @@ def come_back(p: Player) -> Lines:
         yield from ({"do": "report", **d.bot, "text": "found"}, {"do": "turn", **d.bot})
         yield from d.run([d.reply], [d.retract], [d.attempt])
 
-    yield from d.run([discarded_item, cleared_conflict, stray_echo, reported_source])
+    yield from d.run([settled_item, cleared_conflict, stray_echo, reported_source])
