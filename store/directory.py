@@ -90,7 +90,9 @@ class Directory:
         self, epoch: int, rows: Callable[..., list[Row]], query: Callable[..., list[Row]]
     ) -> None:
         self.epoch = epoch
-        self.paused = bool(rows(schema.store)[0].paused)
+        (store,) = rows(schema.store)
+        self.paused = bool(store.paused)
+        self.restored_at: float | None = store.restored_at
         self.actors = {row.id: _actor(row) for row in rows(schema.actor)}
         for row in rows(schema.trigger):
             self.actors[row.bot].triggers.append(Trigger.model_validate_json(row.body))
@@ -149,6 +151,9 @@ class Directory:
         if actor is None or actor.kind != kind:
             raise not_found(kind, name)
         return actor
+
+    def predates_restore(self, sent_at: float | None) -> bool:
+        return self.restored_at is not None and sent_at is not None and sent_at < self.restored_at
 
     def may_answer(self, bot: int, conversation: Row) -> bool:
         """Whether a bot may now speak in a conversation or Channel."""

@@ -79,6 +79,7 @@ store = _table(
     _key("id", Int),
     _zero("epoch"),
     _zero("paused", Flag),
+    sa.Column("restored_at", Time),
     sa.Column("files", Text),  # the directory for files, unless it is the one beside the store
 )
 

@@ -98,6 +98,7 @@ def _engine(store: str | PathLike[str], synchronous: Synchronous, busy_seconds: 
         from botpost.store.engines.postgres import Postgres
 
         return Postgres(store, synchronous, busy_seconds)
-    if not isinstance(store, str | PathLike) or store in ("", ":memory:") or "://" in str(store):
+    path = str(store) if isinstance(store, str | PathLike) else ""
+    if path in ("", ":memory:") or "://" in path or "\0" in path:
         raise invalid("store", "must be the path of a file, or a postgresql:// URL")
     return Sqlite(Path(store).expanduser(), synchronous, busy_seconds)

@@ -42,9 +42,13 @@ class Capabilities(Input):
     """Whether edits arrive as events. If not, a reply fetches its sources first, where it can."""
     fetch: Support = "unsupported"
     history: Support = "unsupported"
+    overhear: Support = "supported"
+    """Whether messages that do not address the bot arrive too, as a Trigger needs."""
     threads: Support = "supported"
     files: Support = "unsupported"
     send_files: Support = "unsupported"
+    channels: Support = "supported"
+    """Whether its messages may be bridged into a Channel."""
     exclusive: bool = False
     """The adapter polls or holds a socket, so one consumer at a time holds a lease."""
     idempotency_seconds: float = Field(default=0, ge=0)

@@ -257,7 +257,15 @@ def _offered(handle: object) -> list[type[_Call]]:
         return [_ChannelRead, _Report]
     if not isinstance(handle, Turn):
         raise invalid("handle", "must be a turn or an Assignment")
-    return [_Reply, _ChannelRead, _ChannelSend, _InboxRead, *handle._db.read(_file_tools, handle)]
+    for_files = handle._db.read(_file_tools, handle)
+    offered = [_Reply, _ChannelRead, _ChannelSend, _InboxRead, *for_files]
+    if handle._db.read(_can_reply, handle):
+        return offered
+    return [tool for tool in offered if tool not in (_Reply, _Import, _ReplyFile)]
+
+
+def _can_reply(tx: Tx, turn: Turn) -> bool:
+    return not turn.account or tx.directory.binding(turn.account).capabilities.reply == "supported"
 
 
 def _file_tools(tx: Tx, turn: Turn) -> list[type[_Call]]:

@@ -75,6 +75,8 @@ def weigh(tx: Tx, message: Linked, reader: Reader, *, fresh: bool) -> str | None
         if delivery.outcome in _SUPPRESSIONS:
             admission, suppressed = _SUPPRESSIONS[delivery.outcome]
             grounds.decided_by = delivery.code
+    if admission in ("wake", "join") and tx.directory.predates_restore(original.sent_at):
+        admission = "doubt"
     attention.fire(tx, row, "offer", grounds, admission=admission, source=message.standing)
     return suppressed
 
@@ -135,7 +137,15 @@ def standing_edits(kinds: Collection[str]) -> sa.ColumnElement[bool]:
     )
 
 
+def mention_is_new(binding: Binding, message: Linked) -> bool:
+    """Whether an edit that mentions the bot adds that. An edited copy hides what came first."""
+    original = message.original
+    return original.marked or binding.self_id not in original.content.mentioned()
+
+
 def _mentioned_by_edit(tx: Tx, binding: Binding, message: Linked) -> bool:
+    if not mention_is_new(binding, message):
+        return False
     chain = message.chain
     key = {"conversation": chain.conversation, "native_id": chain.native_id}
     edits = tx.all(_live_mentions, author=message.original.sender, **key)

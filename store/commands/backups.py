@@ -48,6 +48,6 @@ def assume_restored(tx: Tx) -> None:
     for binding in tx.rows(schema.binding):
         grants.change(tx, binding.name, "suspend", grants.KINDS, [EVERY])
     tx.update(schema.account, {}, consumer_until=0)
-    tx.update(schema.store, {"id": 1}, paused=1)
+    tx.update(schema.store, {"id": 1}, paused=1, restored_at=tx.now)
     tx.new_epoch()
     tx.note("authority", 0, None, detail="restored from a backup")

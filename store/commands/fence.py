@@ -32,6 +32,8 @@ class Tied:
     binding: Binding | None
     """None in a Channel, or if the bot's Binding has another fingerprint now."""
     ties: Sequence[Tie]
+    drafts: Sequence[EventRow] = ()
+    """The outbound events of a send that is not stored yet."""
 
 
 def addressee(tx: Tx, source: int) -> EventRow:
@@ -52,7 +54,7 @@ def check(tx: Tx, send: Tied, consumer: str | None = None, *, attempting: bool =
         "fence.check",
         route="current" if (local or binding) and _reachable(tx, intent) else "stale",
         authority="granted" if _authorized(tx, send) else "revoked",
-        capability="supported" if local or (binding and _capable(binding, intent)) else "missing",
+        capability="supported" if local or (binding and _capable(tx, binding, send)) else "missing",
         source=sending.worst(changes),
         begun="yes" if intent.part > 1 else "no",
         lease=lease or "held",
@@ -74,8 +76,12 @@ def _authorized(tx: Tx, send: Tied) -> bool:
     return send.binding.holds(send.conversation.name, kind, since=intent.epoch)
 
 
-def _capable(binding: Binding, intent: Intent) -> bool:
-    can = binding.capabilities
+def _capable(tx: Tx, binding: Binding, send: Tied) -> bool:
+    can, intent = binding.capabilities, send.intent
+    if can.threads != "supported":
+        first = send.drafts[0] if send.drafts else chains.event(tx, intent.id)
+        if first.thread:
+            return False
     needed = [can.reply if intent.source else can.post, *[can.send_files] * bool(intent.file)]
     return all(support == "supported" for support in needed)
 

@@ -99,7 +99,9 @@ def _row(
 
 def _describe(tx: Tx, binding: Binding, message: Message, row: EventRow) -> None:
     """Who wrote a message, and where. Columns with no value stay unset."""
-    ours = tx.directory.senders.get(message.sender)
+    # The same id on another platform can be a person's.
+    if ours := tx.directory.senders.get(message.sender):
+        ours = [b for b in ours if chains.find_conversation(tx, b.account, message.conversation)]
     if author := (ours[0].bot if ours else binding.humans.get(message.sender)):
         row.actor = author.id
     if ours or message.from_bot:

@@ -12,7 +12,7 @@ from botpost.store import schema
 from botpost.store.commands import attention, causation, chains, fence, turns
 from botpost.store.commands.fence import Tie, Tied
 from botpost.store.directory import LOCAL, not_found
-from botpost.store.records import EventRow, Intent
+from botpost.store.records import Intent
 from botpost.store.statements import Row, param
 from botpost.store.transaction import Effects, Tx
 
@@ -23,8 +23,6 @@ column = schema.intent.c
 
 @dataclass(slots=True)
 class Outbound(Tied):
-    drafts: Sequence[EventRow] = ()
-    """The outbound events of a send that is not stored yet."""
     reason: str | None = None
     """What the provider or the fence said, to be stored with the next step."""
     retry_after: float | None = None
@@ -102,6 +100,20 @@ def _tied_to() -> Any:
 def review_replies(tx: Tx, message: int) -> None:
     for tie in sorted(tx.all(_tied_to, message=message)):
         review(tx, load(tx, tie.intent))
+
+
+def _live_on_account() -> Any:
+    place = schema.conversation.c
+    return (
+        sa.select(column.id)
+        .join_from(schema.intent, schema.conversation, place.id == column.conversation)
+        .where(schema.INTENT_IS_LIVE, place.account == param("account"))
+    )
+
+
+def review_account(tx: Tx, account: int) -> None:
+    for send in sorted(tx.all(_live_on_account, account=account)):
+        review(tx, load(tx, send.id))
 
 
 def delivered(tx: Tx, send: Outbound, number: int) -> None:

@@ -24,10 +24,12 @@ class Precedent(NamedTuple):
     woke: list[str]
 
 
-def _shape(binding: Binding, arrival: Arrival) -> Hashable | None:
+def _shape(tx: Tx, binding: Binding, arrival: Arrival) -> Hashable | None:
     """All that the decisions can see of a plain message. None for any other."""
     row = arrival.row
     if row.from_bot or row.reply_to or binding.channel or binding.bot.triggers:
+        return None
+    if tx.directory.predates_restore(row.sent_at):
         return None
     mentioned = row.mentions is not None and binding.self_id in row.content.mentioned()
     return None if arrival.chain.known else (row.provenance, row.direct, mentioned)
@@ -35,7 +37,7 @@ def _shape(binding: Binding, arrival: Arrival) -> Hashable | None:
 
 def original(tx: Tx, binding: Binding, arrival: Arrival) -> Step:
     """`revisions.original`, with the same result."""
-    shape = _shape(binding, arrival)
+    shape = _shape(tx, binding, arrival)
     precedent: Precedent | None = binding.precedents.get(shape)
     if precedent:
         return _follow(tx, precedent, arrival)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from botpost.store import schema
-from botpost.store.commands import chains, grants, outbox, revisions, setup
+from botpost.store.commands import attachments, chains, grants, outbox, revisions, setup
 from botpost.store.directory import LOCAL, not_found
 from botpost.store.records import EventRow
 from botpost.store.statements import Row, Statement, param
@@ -219,8 +219,6 @@ def _erased() -> Any:
 def _erase_event(tx: Tx, event_id: int) -> None:
     row = chains.event(tx, event_id)
     if row.files or row.kind == "output":
-        from botpost.store.commands import attachments  # it imports ingress, which imports this
-
         attachments.forget(tx, [row], _ANYWHERE)
     tx.run(_erased, id=event_id)
     tx.events.pop(event_id, None)

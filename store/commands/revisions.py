@@ -312,7 +312,9 @@ def admit(tx: Tx, arrival: Arrival) -> None:
 def notice_mention(tx: Tx, arrival: Arrival) -> None:
     binding, row, message = arrival.binding, arrival.row, _linked(tx, arrival.chain)
     mentioned = row.content.mentioned() if row.provenance == "live" else ()
-    if binding and message and binding.self_id in mentioned:
+    if not (binding and message and binding.self_id in mentioned):
+        return
+    if admission.mention_is_new(binding, message):
         admission.external(tx, binding, arrival.name, message, also=["mention"])
 
 

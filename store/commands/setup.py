@@ -13,7 +13,7 @@ from botpost.policy import Trigger, WakePolicy
 from botpost.provider import Identity
 from botpost.statemachines.content import check_id
 from botpost.store import schema
-from botpost.store.commands import grants
+from botpost.store.commands import grants, outbox
 from botpost.store.directory import EVERY, LOCAL, not_found
 from botpost.store.statements import Row
 from botpost.store.transaction import Tx
@@ -63,6 +63,8 @@ def set_wake_policy(tx: Tx, bot: str, policy: WakePolicy) -> None:
 
 def add_trigger(tx: Tx, bot: str, trigger: Trigger) -> None:
     name = check_id(tx.policy, "name", trigger.name)
+    if binding := tx.directory.bindings.get(trigger.account or ""):
+        tx.allow("admission.watch", overhear=binding.capabilities.overhear)
     key = {"bot": actor_named(tx, bot, "bot").id, "name": name}
     _set(tx, schema.trigger, key, body=trigger.model_dump_json())
 
@@ -118,6 +120,8 @@ def add_account(
 ) -> None:
     owner, account = actor_named(tx, bot, "bot").id, _account(tx, identity)
     target = None if channel is None else channel_named(tx, channel).id
+    if target and identity.capabilities.channels != "supported":
+        raise invalid("channel", "this account's messages go to its bot's Inbox only")
     if target:
         _require_member(tx, target, owner)
     before = tx.get(schema.binding, name=check_id(tx.policy, "account", name))
@@ -140,6 +144,7 @@ def add_account(
     )
     if before and before.account != account:
         grants.change(tx, name, "suspend", grants.KINDS, [EVERY])
+        outbox.review_account(tx, before.account)  # no dispatcher will come for these now
 
 
 def require_sole_owner(tx: Tx, account: int, name: str) -> None:

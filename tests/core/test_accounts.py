@@ -77,7 +77,7 @@ def test_a_reply_is_never_retargeted_to_a_new_fingerprint(post):
     with refused("stale-route"):
         turn.reply("done")
     assert new.next_attempt() is None
-    assert "accepted" not in states(post) and "in-flight" not in states(post)
+    assert states(post) == ["failed"]
 
 
 def test_one_identity_has_one_enabled_binding(post, path):
@@ -185,3 +185,10 @@ def test_a_bridge_to_an_inbox_places_nothing_in_a_channel(post, team, acme):
     assert team.read("team").messages == ()
     with refused("not-a-member"):
         connect(post, channel="private")
+
+
+def test_an_inbox_only_account_cannot_be_bridged(post):
+    post.add_channel("team", bots=["ada"])
+    private = botpost.Capabilities(channels="unsupported")
+    with refused("invalid-input"):
+        post.add_account("dm", bot="ada", self_id="U", capabilities=private, channel="team")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from botpost.cli.terminal import complain, printable
+from botpost.providers.extras import missing_extra
 from botpost.statemachines.compiler import Spec, default_spec
 from botpost.statemachines.loader import SpecError
 
@@ -52,7 +53,7 @@ def fuzz(
     try:
         from botpost.conformance.fuzz.machine import Campaign
     except ModuleNotFoundError as error:
-        complain(f"Fuzzing needs {error.name}. Run: pip install 'botpost[testing]'")
+        complain(str(missing_extra("testing", error.name)))
         raise typer.Exit(2) from None
     from botpost.conformance.fuzz.episode import Failure, postgres_stores, sqlite_store
     from botpost.conformance.fuzz.mutants import Corpus

@@ -1,6 +1,6 @@
 """The operator's handle: it sees everything, and settles what failed closed."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 
 from botpost.errors import Refused, invalid
@@ -15,12 +15,12 @@ from botpost.results import Ingested
 from botpost.store.commands import grants, repairs, turns
 from botpost.store.directory import EVERY
 
-Conversations = Id | Sequence[Id]
+Conversations = Id | Sequence[Id] | Set[Id]
 """One conversation's native id, a list of them, or `*`."""
 
 
 def listed(conversations: Conversations) -> Sequence[str]:
-    return [conversations] if isinstance(conversations, str) else conversations
+    return [conversations] if isinstance(conversations, str) else list(conversations)
 
 
 class Operator(Inspection, Upkeep, FileOperator):

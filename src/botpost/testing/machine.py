@@ -1,8 +1,13 @@
 """The stateful fuzzer, for a host's own test suite. It needs the `testing` extra."""
 
-from botpost.conformance.fuzz.episode import Failure, Stores, postgres_stores, sqlite_store
-from botpost.conformance.fuzz.machine import Campaign, Machine
 from botpost.policy import Policy
+from botpost.providers.extras import missing_extra
+
+try:
+    from botpost.conformance.fuzz.episode import Failure, Stores, postgres_stores, sqlite_store
+    from botpost.conformance.fuzz.machine import Campaign, Machine
+except ModuleNotFoundError as error:
+    raise missing_extra("testing", error.name) from error
 
 __all__ = ["Campaign", "Failure", "fuzz", "postgres_stores", "state_machine"]
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from itertools import count
 
-from botpost.events import Event, File
+from botpost.events import Event, File, Message
 from botpost.provider import (
     Accepted,
     Capabilities,
@@ -46,6 +46,7 @@ class ScriptedProvider(Provider):
         self.past: dict[str, Sequence[Event] | None] = {}
         """Each conversation's history, oldest first. None makes the read fail."""
         self.files: dict[str, bytes] = {}
+        self.file_messages: dict[tuple[str, str], File] = {}
         self.downloads = 0
         self.on_prepare: Callable[[], object] | None = None
         self._ids = count(1)
@@ -57,6 +58,15 @@ class ScriptedProvider(Provider):
             order=self.order,
             capabilities=self.capabilities,
         )
+
+    def with_parent_file(self, message: Message) -> Message:
+        """As an adapter does, give a mention the one file of the message that it replies to."""
+        if len(message.files) == 1:
+            self.file_messages[message.conversation, message.id] = message.files[0]
+        file = self.file_messages.get((message.conversation, message.reply_to or ""))
+        if message.files or not file or self.self_id not in message.mentions:
+            return message
+        return message.model_copy(update={"files": (file,)})
 
     def prepare(self, outgoing: Outgoing) -> object | None:
         return self.on_prepare() if self.on_prepare else None

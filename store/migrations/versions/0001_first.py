@@ -332,6 +332,7 @@ def upgrade() -> None:
             nullable=False,
         ),
         sa.Column("paused", sa.SmallInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("restored_at", sa.Double(), nullable=True),
         sa.Column("files", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("id", name=op.f("store_pk")),
         sqlite_with_rowid=True,

@@ -89,8 +89,9 @@ def expected(deliveries: frozenset[Move]) -> dict[str, Expected]:
         content, *rivals = {head.content for head in heads or [original]}
         state = "retracted" if original.id in recalled else "conflict" if rivals else "current"
         state = "purged" if original.id in purged else state
+        adding = () if original.content.endswith(MENTION) else edits
         addressed = (original.live and bool(original.line.get("direct"))) or any(
-            move.live and move.content.endswith(MENTION) for move in (original, *edits)
+            move.live and move.content.endswith(MENTION) for move in (original, *adding)
         )
         found[original.id] = Expected(original, state, content, addressed)
     return found

@@ -16,7 +16,8 @@ def weigh_inbound(w: World, message: Message) -> None:
         reasons.add("bot-dm" if message.from_bot else "human-dm")
     if message.live and (echo := place.echoes.get(message.reply_to or "")) and echo.part:
         reasons.add("reply")
-    edits = (edit.content.mentions for edit in message.live_edits if chain.counts(edit))
+    added = () if message.came_addressed else message.live_edits
+    edits = (edit.content.mentions for edit in added if chain.counts(edit))
     if account.self_id in set().union(message.mentioned if message.live else (), *edits):
         reasons.add("mention")
     subscription = _subscription(account.channel, account.bot.name)
@@ -97,8 +98,10 @@ def weigh(
     else:
         overhears = reads and context and (subscription == "mentions" or not live)
         verdict = "context" if overhears else "ignored"
+    replayed = message.kind == "inbound" and message.at < w.restored_at
     if not message.chain.gone:
-        _record(w, message, lane, verdict, set(grounds), mode == "digest")
+        kept = "parked" if replayed and verdict in ("wake", "join") else verdict
+        _record(w, message, lane, kept, set(grounds), mode == "digest")
     told = {"limited": "hop-limit", "join": "already-delivered", "context": "already-delivered"}
     return told.get(verdict) if grounds else None
 

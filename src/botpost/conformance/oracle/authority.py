@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 from typing import Any
 
+from botpost.conformance.oracle import outbox
 from botpost.conformance.oracle.world import (
     NUMBERS,
     Account,
@@ -18,7 +19,9 @@ from botpost.conformance.oracle.world import (
     step,
 )
 
-_SCRIPTED = dict.fromkeys(("reply", "post", "edits", "files", "send_files"), "supported")
+_SCRIPTED = dict.fromkeys(
+    ("reply", "post", "edits", "overhear", "threads", "files", "send_files"), "supported"
+)
 
 
 def can(account: Account, capability: str) -> bool:
@@ -97,12 +100,16 @@ def add_account(w: World, account: str, bot: str | None = None, **fields: Any) -
     bound.channel = w.channel(fields.get("channel", ""))
     bound.granted_at_start = fields.get("grant", True)
     bound.present, bound.past, bound.served, bound.downloads = {}, {}, {}, 0
-    bound.receiver = None
+    bound.receiver, bound.file_messages = None, {}
     bound.sender = bound.sender if bound.can.get("exclusive") else None
-    if bound.self_id not in ("", fields["self"]):
+    if changed := bound.self_id not in ("", fields["self"]):
         bound.former = bound.self_id
         suspend(w, bound)
     bound.self_id = fields["self"]
+    for send in w.sends if changed else ():
+        place = send.lane.place
+        if send.state == "pending" and place.owner is bound and not place.account:
+            outbox.end(w, send, "failed")
     bound.connected.setdefault(bound.self_id, w.now)
     w.connections += [bound] * (bound not in w.connections)
     w.declared = [*(other for other in w.declared if other is not bound), bound]
@@ -229,6 +236,9 @@ def set_wake_policy(w: World, policy: dict[str, Any], bot: str | None = None) ->
 
 @step("trigger")
 def add_trigger(w: World, trigger: dict[str, Any], bot: str | None = None) -> None:
+    account = w.accounts.get(trigger.get("account", ""))
+    if account and not can(account, "overhear"):
+        raise Refusal("capability-unavailable")
     w.bot(bot).triggers[trigger["name"]] = trigger
 
 

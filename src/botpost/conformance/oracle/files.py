@@ -144,9 +144,8 @@ def save(w: World, bot: str | None = None, of: str | None = None, **fields: Any)
     if "name" in result:  # under its last path component, and over nothing that is there
         last = PurePosixPath(re.split(r"[/\\]", result["name"])[-1])
         names = (f"{last.stem}-{n}{last.suffix}" if n > 1 else last.name for n in count(1))
-        result["name"] = owner.copies[fields["file"]] = next(
-            name for name in names if name not in owner.folder
-        )
+        result["name"] = next(name for name in names if name not in owner.folder)
+        owner.copies.setdefault(fields["file"], result["name"])
         owner.folder[result["name"]] = result["size"]
     return result
 

@@ -48,6 +48,12 @@ def read_event(w: World, account: Account, fields: dict[str, Any]) -> Event:
     files = tuple((exact(file["id"]), clean(file["name"])) for file in event.get("files", ()))
     account.served |= {str(file["id"]): file.get("size", 0) for file in event.get("files", ())}
     mentions = frozenset(map(exact, event.get("mentions", ())))
+    if event.get("do") not in ("edit", "retract"):
+        where = event["conversation"]
+        if len(files) == 1:
+            account.file_messages[where, event["id"]] = files
+        if account.self_id in mentions:
+            files = files or account.file_messages.get((where, event.get("reply_to")), ())
     event["content"] = Content(clean(event.get("text", "")), mentions, files)
     if "key_of" in event:
         event["key"] = nth(nth(w.sends, event["key_of"]).parts, event.get("part", 1))
@@ -86,7 +92,7 @@ def receive(w: World, account: Account, kind: Receive, event: Event, how: str) -
 
 def _deliver(kind: Receive, w: World, account: str | None = None, **fields: Any) -> Result:
     bound = w.account(account)
-    event = read_event(w, bound, fields)
+    event = read_event(w, bound, fields | {"do": kind.__name__})
     if event.get("former") and found(bound.former) != bound.self_id:
         raise Refusal("account-changed")
     # A repeat writes nothing, so it may skip the check of a lease or of another process's change.
@@ -126,6 +132,7 @@ def message(w: World, place: Place, event: Event) -> str:
         return "superseded" if marked and event["how"] != "fetch" else "duplicate"
     if stored.chain.original is None:
         _store(w, stored, event, revised_copy)
+        stored.came_addressed = not marked and place.self_id in event["content"].mentions
         outcome = "accepted"
     elif (stored.chain.author, stored.thread, stored.reply_to) != (
         (event["sender"], event.get("thread"), event.get("reply_to"))
@@ -143,7 +150,12 @@ def message(w: World, place: Place, event: Event) -> str:
 
 
 def _store(w: World, stored: Message, event: Event, revised_copy: bool) -> None:
-    ours = [account.bot.name for account in w.declared if account.self_id == event["sender"]]
+    ours = [
+        account.bot.name
+        for account in w.declared
+        if account.self_id == event["sender"]
+        and (account.name, account.self_id, stored.place.name) in w.places
+    ]
     stored.number, stored.at, stored.revised_copy = w.number(), event["at"], revised_copy
     stored.chain.author, stored.chain.original = event["sender"], event["content"]
     stored.thread, stored.reply_to = event.get("thread"), event.get("reply_to")
@@ -196,7 +208,9 @@ def edit(w: World, place: Place, event: Event) -> str:
             _plan_recovery(w, stored)
             return "unresolved"
         outcome = revised(w, stored, before) if before and new in chain.heads() else "superseded"
-    if first_live and before and place.self_id in new.content.mentions:
+    unfurl = outcome == "unchanged" and chain.heads() == [new]
+    adds_mention = place.self_id in new.content.mentions and not (stored.came_addressed or unfurl)
+    if first_live and before and adds_mention:
         attention.weigh_inbound(w, stored)
     return outcome
 

@@ -21,6 +21,7 @@ def fence(w: World, send: Send, *, attempting: bool = False) -> str | None:
     if send.cut or not authority.may_speak(send.lane, "receive" if send.slot else "post"):
         return "grant-revoked"
     needs = ["reply" if send.slot else "post", *["send_files"] * send.is_file]
+    needs += ["threads"] * bool(send.lane.thread)
     if account and not all(authority.can(account, need) for need in needs):
         return "capability-unavailable"
     if any(source.chain.gone for source in send.sources):

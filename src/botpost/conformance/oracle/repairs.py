@@ -133,4 +133,4 @@ def restore_backup(w: World) -> None:
     for account in w.declared:
         authority.suspend(w, account)
         account.leases.clear()
-    w.alarms, w.paused = {}, True
+    w.alarms, w.paused, w.restored_at = {}, True, w.now

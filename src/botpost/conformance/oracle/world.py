@@ -97,6 +97,7 @@ class Account:
     """The fingerprint before the latest change."""
     present: dict[tuple[str, str], dict[str, Any] | None] = field(default_factory=dict)
     past: dict[str, list[dict[str, Any]] | None] = field(default_factory=dict)
+    file_messages: dict[tuple[str, str | None], Any] = field(default_factory=dict)
     served: dict[str, int] = field(default_factory=dict)
     """What the scripted provider answers to a fetch, a history read and a download."""
     downloads: int = 0
@@ -172,6 +173,8 @@ class Message:
     """What a report or a Channel reply is about."""
     revised_copy: bool = False
     """The first copy that came was fetched or edited, so its content may not be the first."""
+    came_addressed: bool = False
+    """The first copy was unedited and mentioned the account, so no edit can add that."""
     live: bool = False
     mentioned: frozenset[str] = frozenset()
     live_edits: set[Edit] = field(default_factory=set)
@@ -319,6 +322,7 @@ class World:
         self.now: float = 0
         self.policy = SimpleNamespace(**NUMBERS)
         self.paused = self.shared = False
+        self.restored_at = float("-inf")
         self.bots: dict[str, Bot] = {}
         self.humans: set[str] = set()
         self.accounts: dict[str, Account] = {}

@@ -118,7 +118,7 @@ class Save(Acquiring, ByBot):
         listed = (f.id for s in turn.messages for f in s.files if f.id == self.file_id(s.id))
         chosen = next(listed, self.file) if self.of is None else self.named(stage)
         saved = turn.save(chosen, progress=progress, wait_seconds=0)
-        desk(stage).copies[turn.bot, self.file] = saved.path
+        desk(stage).copies.setdefault((turn.bot, self.file), saved.path)
         return saved
 
 

@@ -76,7 +76,7 @@ class Message(Written):
         keys = stage.send(self.key_of).keys if self.key_of else ()
         if keys and self.part > len(keys):
             raise missing(f"part {self.part}")
-        return events.Message(
+        message = events.Message(
             **self.fields(stage),
             direct=self.direct,
             reply_to=self.reply_to,
@@ -85,6 +85,7 @@ class Message(Written):
             key=keys[self.part - 1] if keys else None,
             edited_at=None if self.edited_at is None else stage.time(self.edited_at),
         )
+        return stage.account(self.account).provider.with_parent_file(message)
 
 
 class Edit(Written):

@@ -82,6 +82,7 @@ class Lark(Provider):
             edits="unsupported",
             fetch="supported",
             history="supported" if history else "permission-missing",
+            overhear="supported" if history else "permission-missing",
             files="supported",
             send_files="supported",
             exclusive=not has_webhook if long_connection is None else long_connection,

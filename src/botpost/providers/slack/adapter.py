@@ -282,6 +282,7 @@ def _capabilities(granted: set[str] | None, *, socket: bool) -> Capabilities:
         edits=reads,
         fetch=reads,
         history=reads,
+        overhear=reads,
         files=with_any("files:read") if reads == "supported" else reads,
         send_files=with_any("files:write"),
         exclusive=socket,

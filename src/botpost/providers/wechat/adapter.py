@@ -33,7 +33,9 @@ from botpost.providers.wire import word
 
 _CAPABILITIES = Capabilities(
     edits="unsupported",
+    overhear="unsupported",
     threads="unsupported",
+    channels="unsupported",
     exclusive=True,
     # Tencent's client counts 4,000 JavaScript characters.
     text=TextLimit(size=4000, unit="utf-16", split=False),

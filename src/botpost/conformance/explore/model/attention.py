@@ -58,7 +58,8 @@ def _is_addressed(m: Model, chain: Chain) -> bool:
     answered = m.echoes.get(line.get("reply_to", ""))
     if chain.live and (line.get("direct") or line.get("mentions") or (answered and answered.part)):
         return True
-    edits = standing_edits(m, chain, chain.original.sender) if chain.heads else ()
+    adding = chain.heads and not chain.original.content.endswith(MENTION)
+    edits = standing_edits(m, chain, chain.original.sender) if adding else ()
     return any(edit.move.live and edit.move.content.endswith(MENTION) for edit in edits)
 
 

@@ -198,8 +198,9 @@ def admit(m: Model, arrival: Arrival) -> None:
 
 @effect
 def notice_mention(m: Model, arrival: Arrival) -> None:
-    move = arrival.move
-    if move.live and move.content.endswith(MENTION) and m.chains[arrival.message].original:
+    move, original = arrival.move, m.chains[arrival.message].original
+    adds = original and move.content.endswith(MENTION) and not original.content.endswith(MENTION)
+    if move.live and adds:
         attention.weigh(m, arrival.message, mentioned=True)
 
 

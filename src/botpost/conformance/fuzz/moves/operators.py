@@ -113,8 +113,14 @@ def reconnect(p: Player) -> Lines:
         yield providers.original(p, p.world.account(line["account"])) | {"former": True}
         yield {"do": "restore", "account": line["account"]}
     else:
-        lost = dict.fromkeys(("reply", "post"), "permission-missing")
-        yield from _for_a_while(p, line | {"capabilities": line["capabilities"] | lost}, line)
+        gone = p.any(("reply", "post"), ("reply", "post"), ("threads", "overhear"))
+        less = line | {"capabilities": line["capabilities"] | dict.fromkeys(gone, "unsupported")}
+        yield less
+        yield {
+            "do": "trigger",
+            "trigger": {"name": "t", "account": line["account"], "sender": "u2"},
+        }
+        yield from _for_a_while(p, less, line)
 
 
 @move("operator", 0.1)
