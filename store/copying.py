@@ -9,9 +9,10 @@ import sqlalchemy as sa
 from botpost.errors import Refused, invalid
 from botpost.store import schema
 from botpost.store.commands import folders, repairs
-from botpost.store.database import Database, Job
+from botpost.store.database import Database
 from botpost.store.engines.postgres import LOCK_STORE, STATEMENTS, Driver, Postgres
 from botpost.store.engines.sqlite import Sqlite
+from botpost.store.jobs import Job
 from botpost.store.transaction import Tx
 
 import psycopg  # isort: skip (after the engine, which says how to install it)

@@ -7,30 +7,27 @@ listener is told, until the commit is durable.
 
 import logging
 import time
-from collections import deque
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from queue import SimpleQueue
-from threading import Lock, Semaphore, Thread, current_thread
-from typing import Any, Generic, TypeVar
+from threading import Lock, Thread, current_thread
+from typing import Any, TypeVar
 
-from botpost.errors import Refused
 from botpost.results import Ingested
 from botpost.statemachines.compiler import Step
 from botpost.store import schema
 from botpost.store.directory import Directory
-from botpost.store.engines.base import Connection, Engine, Scope
+from botpost.store.engines.base import Engine
+from botpost.store.jobs import Job, run, scope_of
+from botpost.store.readers import Readers, Session, at_a_glance, closed
 from botpost.store.statements import Statement
 from botpost.store.transaction import Cache, OutOfScope, Setting, Tx
 
 T = TypeVar("T")
 
-_SEAT_SECONDS = 10
 _GROUP_JOBS = 256
 _RECENT_ANSWERS = 50_000
-
-Session = tuple[Connection, Cache]
 
 _log = logging.getLogger("botpost.store")
 
@@ -43,46 +40,6 @@ class Commit:
     """`turn` and `send` mean that there may be such work; `authority`, that some changed."""
     steps: Sequence[Step] = ()
     seconds: float = 0
-
-
-class Job(Generic[T]):
-    __slots__ = (
-        "args",
-        "command",
-        "operator",
-        "outcome",
-        "report",
-        "scope",
-        "skip_locked",
-        "skipped",
-        "waiter",
-    )
-
-    outcome: Any
-    report: Callable[[list["Job[Any]"]], None]
-    """Tells the waiters. Jobs with the same one are reported in one call."""
-    waiter: Any
-
-    def __init__(
-        self,
-        command: Callable[..., T | Refused],
-        args: tuple[Any, ...],
-        scope: Scope = None,
-        operator: str | None = None,
-        skip_locked: bool = False,
-    ) -> None:
-        """With `skip_locked`, a scope that is taken gives None, and sets `skipped`."""
-        self.skip_locked, self.skipped = skip_locked, False
-        self.command = command
-        self.args = args
-        self.scope = scope
-        self.operator = operator
-
-    def result(self) -> T:
-        if isinstance(self.outcome, BaseException):
-            raise self.outcome
-        outcome: T = self.outcome
-        return outcome
 
 
 def _release_threads(jobs: list[Job[Any]]) -> None:
@@ -109,8 +66,7 @@ class Database:
         self.closed = False
         self._epoch = -1, 0
         self._writer: Session | None = None
-        self._readers: deque[Session] = deque()
-        self._seats = Semaphore(engine.most_readers) if engine.most_readers else None
+        self._readers = Readers(engine)
         self._writing = Lock()
         self._contended = False
         self._queue: SimpleQueue[Job[Any] | None] = SimpleQueue()
@@ -122,7 +78,7 @@ class Database:
                 self.write(Job(_record_rule_names, ()))
         except Exception as error:
             self.close()
-            raise self._explained(error) from error.__cause__
+            raise engine.refusal(error) or error from error.__cause__
         engine.watch(lambda signals: self._tell(Commit(signals)))
 
     @property
@@ -133,11 +89,12 @@ class Database:
 
     def read(self, query: Callable[..., T], /, *args: Any) -> T:
         """Run a query on one snapshot."""
-        return self._reading(self._on_snapshot, query, args)
+        found: T = self._readers.use(self._on_snapshot, query, args)
+        return found
 
     def glance(self, statement: Statement, params: dict[str, Any]) -> list[tuple[Any, ...]]:
         """Run one statement, which is a snapshot by itself."""
-        return self._reading(_at_a_glance, statement, params)
+        return self._readers.use(at_a_glance, statement, params)
 
     def _on_snapshot(self, reader: Session, query: Callable[..., T], args: tuple[Any, ...]) -> T:
         connection, cache = reader
@@ -148,32 +105,6 @@ class Database:
             connection.rollback()
             if tx.fired and self.listeners:
                 self._tell(Commit((), tx.fired))
-
-    def _reading(self, use: Callable[[Session, Any, Any], T], what: Any, args: Any) -> T:
-        if self.closed:
-            raise _closed()
-        # The wait is bounded, because a listener may read from within a read.
-        reader, seated = None, self._seats and self._seats.acquire(timeout=_SEAT_SECONDS)
-        try:
-            try:
-                reader = self._readers.pop()
-            except IndexError:
-                reader = self.engine.connect(), Cache()
-            return use(reader, what, args)
-        except Refused:
-            raise
-        except BaseException as error:
-            if reader:  # it may be broken, so the next read makes a new one
-                reader[0].close()
-                reader = None
-            raise self._explained(error) from error.__cause__
-        finally:
-            if reader and self.closed:
-                reader[0].close()
-            elif reader:
-                self._readers.append(reader)
-            if self._seats and seated:
-                self._seats.release()
 
     def write(self, job: Job[T]) -> T:
         idle = not self._contended and self._writing.acquire(blocking=False)
@@ -187,7 +118,7 @@ class Database:
             self._writing.acquire()
         try:
             if self.closed:
-                raise _closed()
+                raise closed()
             commits = self._commit([job])
         finally:
             self._writing.release()
@@ -199,7 +130,7 @@ class Database:
         """Queue a job without blocking. Its `report` is called on the writer thread."""
         with self._submitting:
             if self.closed:
-                raise _closed()
+                raise closed()
             if self._thread is None:
                 self._thread = Thread(target=self._write_queued, name="botpost-writer", daemon=True)
                 self._thread.start()
@@ -232,11 +163,11 @@ class Database:
                 self._writer = self.engine.connect(), Cache()
             connection, cache = self._writer
             for job in jobs if connection.remote else ():
-                if foresee := getattr(job.command, "foresee", None):
-                    foresee(connection, cache, *job.args)
-            tx = Tx(connection, cache, self.setting, connection.begin(*_scope(jobs)))
+                if job.foresee:
+                    job.foresee(connection, cache, *job.args)
+            tx = Tx(connection, cache, self.setting, connection.begin(*scope_of(jobs)))
             for job in jobs:
-                _run(tx, job)
+                run(tx, job)
             tx.flush()
             connection.commit(tx.signals)
         except OutOfScope:
@@ -284,9 +215,6 @@ class Database:
             except Exception as error:
                 _log.error("a commit listener raised %s", type(error).__name__)
 
-    def _explained(self, error: BaseException) -> BaseException:
-        return (isinstance(error, Exception) and self.engine.refusal(error)) or error
-
     def close(self) -> None:
         """Jobs that are already queued still commit."""
         with self._submitting:
@@ -297,43 +225,7 @@ class Database:
         self.engine.close()
         with self._writing:
             self.recent = {}
-            while self._readers:
-                self._readers.pop()[0].close()
+            self._readers.close()
             if self._writer:
                 self._writer[0].close()
                 self._writer = None
-
-
-def _closed() -> Refused:
-    return Refused("closed", "The store is closed. Open it again.")
-
-
-def _at_a_glance(reader: Session, statement: Statement, params: Any) -> list[tuple[Any, ...]]:
-    connection = reader[0]
-    return connection.glance(connection.statements[statement].sql, params)
-
-
-def _scope(jobs: list[Job[Any]]) -> tuple[Scope, Collection[str]]:
-    """What to wait for, and what to lock only if it is free."""
-    if len(jobs) == 1 and not jobs[0].skip_locked:
-        return jobs[0].scope, ()
-    awaited, tried = set[str](), set[str]()
-    for job in jobs:
-        if job.scope is None:
-            return None, ()
-        (tried if job.skip_locked else awaited).update(job.scope)
-    return awaited, tried - awaited
-
-
-def _run(tx: Tx, job: Job[Any]) -> None:
-    locked = tx.connection.locked
-    if job.skip_locked and locked is not None and any(c not in locked for c in job.scope or ()):
-        job.outcome, job.skipped = None, True
-        return
-    writes, tx.operator = tx.writes, job.operator
-    try:
-        job.outcome = job.command(tx, *job.args)
-    except Refused as refusal:
-        if tx.writes != writes:
-            raise
-        job.outcome = refusal

@@ -19,9 +19,10 @@ from botpost.runtime.handlers import Handlers, Home
 from botpost.runtime.serving import Options, Serving, stopped_by_signals
 from botpost.statemachines.compiler import Spec, default_spec
 from botpost.store.commands import backups
-from botpost.store.database import Database, Job
+from botpost.store.database import Database
 from botpost.store.engines.base import Engine
 from botpost.store.engines.sqlite import Sqlite, Synchronous
+from botpost.store.jobs import Job
 from botpost.store.transaction import Setting
 
 

@@ -258,7 +258,7 @@ def _offered(handle: object) -> list[type[_Call]]:
     if not isinstance(handle, Turn):
         raise invalid("handle", "must be a turn or an Assignment")
     for_files = handle._db.read(_file_tools, handle)
-    offered = [_Reply, _ChannelRead, _ChannelSend, _InboxRead, *for_files]
+    offered: list[type[_Call]] = [_Reply, _ChannelRead, _ChannelSend, _InboxRead, *for_files]
     if handle._db.read(_can_reply, handle):
         return offered
     return [tool for tool in offered if tool not in (_Reply, _Import, _ReplyFile)]

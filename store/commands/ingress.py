@@ -34,9 +34,6 @@ def ingest(
     return results
 
 
-vars(ingest)["foresee"] = readahead.foresee  # see `Database._commit`
-
-
 def deliver(tx: Tx, bridge: Bridge, binding: Binding, event: Event, provenance: str) -> Ingested:
     arrival = gate.receive(tx, binding, event, provenance)
     if isinstance(arrival, Ingested):

@@ -107,7 +107,7 @@ def _live_on_account() -> Any:
     return (
         sa.select(column.id)
         .join_from(schema.intent, schema.conversation, place.id == column.conversation)
-        .where(schema.INTENT_IS_LIVE, place.account == param("account"))
+        .where(schema.INTENT_IS_LIVE, place.account + 0 == param("account"))
     )
 
 

@@ -10,7 +10,8 @@ from contextlib import suppress
 from functools import lru_cache, partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from botpost.store.database import Database, Job
+from botpost.store.database import Database
+from botpost.store.jobs import Job
 
 P = ParamSpec("P")
 T = TypeVar("T")

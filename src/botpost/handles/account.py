@@ -12,10 +12,10 @@ from botpost.handles.courier import Courier
 from botpost.provider import Capabilities, SendOutcome
 from botpost.results import Attempt, Ingested, Shown
 from botpost.statemachines.content import clean, past_limit
-from botpost.store.commands import consumers, dispatch, gate, ingress, repeats
+from botpost.store.commands import consumers, dispatch, gate, ingress, readahead, repeats
 from botpost.store.commands.consumers import Bridge
-from botpost.store.database import Job
 from botpost.store.directory import Binding
+from botpost.store.jobs import Job
 from botpost.store.queries import messages
 
 
@@ -82,7 +82,9 @@ class Account(Handle):
         if cursor is not None and (not isinstance(cursor, str) or clean(cursor) != cursor):
             raise invalid("cursor", "must be a string with no NUL or lone surrogate")
         args = self._bridge, events, "history" if history else "live", cursor
-        return Job(ingress.ingest, args, None if self._binding.channel else scope)
+        job = Job(ingress.ingest, args, None if self._binding.channel else scope)
+        job.foresee = readahead.foresee
+        return job
 
     def cursor(self) -> str | None:
         """The cursor that was last committed for this account's fingerprint."""

@@ -12,8 +12,9 @@ from pydantic import ConfigDict, Field, ValidationError, validate_call
 from botpost.errors import Refused, invalid
 from botpost.provider import Identity, Provider, ProviderError, Upload
 from botpost.store.commands import selections
-from botpost.store.database import Database, Job
+from botpost.store.database import Database
 from botpost.store.engines.base import Scope
+from botpost.store.jobs import Job
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -23,8 +23,8 @@ from botpost.statemachines import files
 from botpost.store.commands import attachments, folders, selections, workspaces
 from botpost.store.commands.attachments import Plan, Request
 from botpost.store.commands.turns import Ticket
-from botpost.store.database import Job
 from botpost.store.engines.base import Scope
+from botpost.store.jobs import Job
 from botpost.store.queries import details
 
 Progress = Callable[[int], object]

@@ -17,7 +17,8 @@ from botpost.results import Dispatched
 from botpost.statemachines.content import check_id
 from botpost.store.commands import claims, speakers
 from botpost.store.commands.speakers import Named
-from botpost.store.database import Commit, Job
+from botpost.store.database import Commit
+from botpost.store.jobs import Job
 
 
 class Host(Setup):

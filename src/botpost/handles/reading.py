@@ -12,7 +12,7 @@ from botpost.results import Ingested
 from botpost.store.commands import claims, reconcile
 from botpost.store.commands.claims import Claim
 from botpost.store.commands.reconcile import Fetch
-from botpost.store.database import Job
+from botpost.store.jobs import Job
 
 T = TypeVar("T")
 

@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 
 from botpost.errors import Refused
 from botpost.runtime.failures import describe
-from botpost.store.database import Database, Job
+from botpost.store.database import Database
 from botpost.store.engines.base import Scope
+from botpost.store.jobs import Job
 
 T = TypeVar("T")
 _Errand = tuple[Callable[[], Any], Callable[[Any], None]]

@@ -1,0 +1,67 @@
+"""A job: one call of a command, on its way into a transaction that others may share."""
+
+from collections.abc import Callable, Collection
+from typing import Any, Generic, TypeVar
+
+from botpost.errors import Refused
+from botpost.store.engines.base import Scope
+from botpost.store.transaction import Tx
+
+T = TypeVar("T")
+
+
+class Job(Generic[T]):
+    foresee: Callable[..., None] | None = None
+    """Tells a remote connection what the command will read. It gets the command's arguments."""
+    outcome: Any
+    report: Callable[[list["Job[Any]"]], None]
+    """Tells the waiters. Jobs with the same one are reported in one call."""
+    waiter: Any
+
+    def __init__(
+        self,
+        command: Callable[..., T | Refused],
+        args: tuple[Any, ...],
+        scope: Scope = None,
+        operator: str | None = None,
+        skip_locked: bool = False,
+    ) -> None:
+        """With `skip_locked`, a scope that is taken gives None, and sets `skipped`."""
+        self.skip_locked, self.skipped = skip_locked, False
+        self.command = command
+        self.args = args
+        self.scope = scope
+        self.operator = operator
+
+    def result(self) -> T:
+        if isinstance(self.outcome, BaseException):
+            raise self.outcome
+        outcome: T = self.outcome
+        return outcome
+
+
+def scope_of(jobs: list[Job[Any]]) -> tuple[Scope, Collection[str]]:
+    """What to wait for, and what to lock only if it is free."""
+    if len(jobs) == 1 and not jobs[0].skip_locked:
+        return jobs[0].scope, ()
+    awaited, tried = set[str](), set[str]()
+    for job in jobs:
+        if job.scope is None:
+            return None, ()
+        (tried if job.skip_locked else awaited).update(job.scope)
+    return awaited, tried - awaited
+
+
+def run(tx: Tx, job: Job[Any]) -> None:
+    """A refusal that wrote nothing leaves the transaction fit for the other jobs."""
+    locked = tx.connection.locked
+    if job.skip_locked and locked is not None and any(c not in locked for c in job.scope or ()):
+        job.outcome, job.skipped = None, True
+        return
+    writes, tx.operator = tx.writes, job.operator
+    try:
+        job.outcome = job.command(tx, *job.args)
+    except Refused as refusal:
+        if tx.writes != writes:
+            raise
+        job.outcome = refusal
