@@ -155,7 +155,8 @@ class LarkServer(LoopbackServer):
 
     def provider(self, *, webhook=False, **options):
         secrets = {"encrypt_key": ENCRYPT_KEY, "verification_token": VERIFICATION_TOKEN}
-        return Lark(APP_ID, APP_SECRET, base_url=self.url, **(secrets if webhook else {}) | options)
+        options = (secrets if webhook else {}) | options
+        return self.client(Lark(APP_ID, APP_SECRET, base_url=self.url, **options))
 
     @property
     def sent(self):

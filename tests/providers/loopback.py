@@ -92,6 +92,7 @@ class LoopbackServer:
     def __init__(self):
         self.requests = []
         self.connections = []
+        self._clients = []
         self.closing = threading.Event()
         self._faults = []
         self._faults_lock = threading.Lock()
@@ -106,6 +107,11 @@ class LoopbackServer:
         """Queue one fault a request: DROP, HANG_UP, STALL, or an `Answer` to give instead."""
         with self._faults_lock:
             self._faults += [(path_part, fault) for fault in faults]
+
+    def client(self, provider):
+        """An adapter that is closed with the server."""
+        self._clients.append(provider)
+        return provider
 
     def seen(self, path_part):
         return [request for request in self.requests if path_part in request.path]
@@ -130,6 +136,8 @@ class LoopbackServer:
 
     def __exit__(self, *error):
         self.closing.set()
+        for provider in self._clients:
+            provider.close()
         self._server.shutdown()
         self._server.server_close()
         for connection in self.connections:

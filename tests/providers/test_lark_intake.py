@@ -55,7 +55,7 @@ def test_identity_follows_the_app_and_not_the_transport(server, lark):
     assert (by_webhook.capabilities.exclusive, by_socket.capabilities.exclusive) == (False, True)
     assert by_socket.capabilities.history == "permission-missing"
     with pytest.raises(ProviderError, match="10014") as refused:
-        Lark(APP_ID, "wrong", base_url=server.url).identify()
+        server.client(Lark(APP_ID, "wrong", base_url=server.url)).identify()
     assert refused.value.permanent
 
 
@@ -67,8 +67,8 @@ def test_from_env(server, monkeypatch):
         Lark.from_env()
     monkeypatch.setenv("LARK_APP_SECRET", APP_SECRET + "\n")
     monkeypatch.setenv("LARK_ENCRYPT_KEY", ENCRYPT_KEY)
-    assert not Lark.from_env().identify().capabilities.exclusive
-    assert Lark.from_env(long_connection=True).identify().capabilities.exclusive
+    assert not server.client(Lark.from_env()).identify().capabilities.exclusive
+    assert server.client(Lark.from_env(long_connection=True)).identify().capabilities.exclusive
 
 
 def test_webhook_acknowledges_only_what_is_committed(server, lark, intake):
@@ -255,7 +255,7 @@ def test_unfinished_parts_take_bounded_memory():
 
 def test_wrong_credentials_end_listening(server, intake):
     with pytest.raises(ProviderError, match="1000040345"):
-        Lark(APP_ID, "wrong", base_url=server.url).listen(intake, threading.Event())
+        server.client(Lark(APP_ID, "wrong", base_url=server.url)).listen(intake, threading.Event())
 
 
 def test_a_parent_in_another_chat_gives_no_file(server, lark, intake):

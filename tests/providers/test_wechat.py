@@ -90,7 +90,7 @@ def test_from_env(server, tmp_path, monkeypatch):
         WeChat.from_env()
     server.pair(tmp_path / "state")
     server.say("hello")
-    receive(server, WeChat.from_env())
+    receive(server, server.client(WeChat.from_env()))
     (poll,) = server.seen("getupdates")
     assert poll.json["base_info"]["channel_version"] == "3.0.1"
     assert poll.headers["ilink-app-clientversion"] == str(3 * 65536 + 1)
@@ -99,7 +99,9 @@ def test_from_env(server, tmp_path, monkeypatch):
 def test_each_reply_uses_its_own_sources_continuation_after_a_restart(server, wechat, tmp_path):
     first, _ = server.say("one"), server.say("two")
     receive(server, wechat)
-    assert answer(WeChat(tmp_path), reply(first)) == Accepted(None, "k-1", str(FIRST_ID + 2))
+    assert answer(server.provider(tmp_path), reply(first)) == Accepted(
+        None, "k-1", str(FIRST_ID + 2)
+    )
     assert server.sent == [Sent("done", OWNER, first, "k-1")]
     server.gives_ids = False
     assert answer(wechat, reply(first)) == Accepted(acknowledgement="k-1")
@@ -230,7 +232,7 @@ def test_each_answer_is_sorted_after_one_request(server, wechat, tmp_path):
     ]
     server.fail("sendmessage", *(fault for fault, _ in cases), STALL)
     assert [answer(wechat, outgoing) for _ in cases] == [outcome for _, outcome in cases]
-    assert answer(WeChat(tmp_path, timeout=0.2), outgoing) == Unknown("timeout")
+    assert answer(server.provider(tmp_path, timeout=0.2), outgoing) == Unknown("timeout")
     assert len(server.seen("sendmessage")) == len(cases) + 1
 
 

@@ -61,7 +61,7 @@ class WeChatServer(LoopbackServer):
     def provider(self, directory, **options):
         if State(directory).pairing() is None:
             self.pair(directory)
-        return WeChat(directory, **options)
+        return self.client(WeChat(directory, **options))
 
     def say(self, text, **fields):
         """The owner writes. Returns the message's id, as botpost spells it."""

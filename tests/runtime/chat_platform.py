@@ -32,7 +32,7 @@ _REDELIVERY_SECONDS = 0.5
 
 class Platform:
     def __init__(self, path):
-        self._db = sqlite3.connect(path, 60, isolation_level=None, check_same_thread=False)
+        self._db = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
         self._db.row_factory = sqlite3.Row
         self._db.execute("PRAGMA synchronous=OFF")  # processes die here, and the machine does not
         self._lock = threading.Lock()
