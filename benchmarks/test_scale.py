@@ -1,5 +1,6 @@
 """A large store beside a small one, and what a process costs to start and to keep."""
 
+import os
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -36,7 +37,9 @@ print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text
 
 def python(code, *arguments):
     command, root = [sys.executable, "-c", code, *map(str, arguments)], Path(__file__).parents[1]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, cwd=root).stdout
+    # An installed package has its bytecode, as the libraries beside it do.
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, cwd=root, env=env).stdout
 
 
 def large_and_small(grown):

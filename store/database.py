@@ -18,7 +18,7 @@ from botpost.results import Ingested
 from botpost.statemachines.compiler import Step
 from botpost.store import schema
 from botpost.store.directory import Directory
-from botpost.store.engines.base import Engine
+from botpost.store.engines.base import Engine, Scope
 from botpost.store.jobs import Job, run, scope_of
 from botpost.store.readers import Readers, Session, at_a_glance, closed
 from botpost.store.statements import Statement
@@ -162,10 +162,13 @@ class Database:
             if self._writer is None:
                 self._writer = self.engine.connect(), Cache()
             connection, cache = self._writer
-            for job in jobs if connection.remote else ():
-                if job.foresee:
-                    job.foresee(connection, cache, *job.args)
-            tx = Tx(connection, cache, self.setting, connection.begin(*scope_of(jobs)))
+            scope: tuple[Scope, Collection[str]] = (None, ())
+            if connection.remote:  # a local file has one lock, and reading ahead gains nothing
+                scope = scope_of(jobs)
+                for job in jobs:
+                    if job.foresee:
+                        job.foresee(connection, cache, *job.args)
+            tx = Tx(connection, cache, self.setting, connection.begin(*scope))
             for job in jobs:
                 run(tx, job)
             tx.flush()

@@ -77,12 +77,14 @@ class Tx:
         self.signals: set[str] = set()
         self.recent: list[tuple[Hashable, Ingested | None]] = []
         """Answers that may be cached once this commits."""
-        self.chains: dict[tuple[int, str], Chain] = {}
+        self.chains: dict[tuple[int, str], Chain | None] = {}
+        """None for one that is known to be absent."""
+        self.unread: set[tuple[int, str]] = set()
         self.events: dict[int, EventRow] = {}
         self._execute = connection.cursor.execute
         self._statements = connection.statements
         self._rows: dict[Hashable, list[tuple[Any, ...]]] = defaultdict(list)
-        self._later: dict[Callable[[Tx, Any], None], list[Any]] = {}
+        self._later: dict[Callable[[Tx, Any], None], list[Any]] = defaultdict(list)
 
     # The spec.
 
@@ -163,6 +165,9 @@ class Tx:
     ) -> list[Row | None]:
         sql, row = self._statements[(select_by, table, *names)]
         self.reads += 1
+        if not self.connection.remote:
+            execute = self._execute
+            return [(one := execute(sql, key).fetchone()) and _new_row(row, one) for key in keys]
         found = self.connection.fetch_each(sql, keys)
         return [_new_row(row, rows[0]) if rows else None for rows in found]
 
@@ -178,8 +183,11 @@ class Tx:
     # Writing.
 
     def add(self, table: sa.Table, row: dict[str, Any]) -> None:
+        self.buffer((insert_into, table, *row), (*row.values(),))
+
+    def buffer(self, insert: Hashable, values: tuple[Any, ...]) -> None:
         self.writes += 1
-        self._rows[(insert_into, table, *row)].append((*row.values(),))
+        self._rows[insert].append(values)
 
     def insert(self, table: sa.Table, /, **row: Any) -> int:
         """Insert now, and return the id that the database gave."""
@@ -234,11 +242,11 @@ class Tx:
     def later(self, write: Callable[["Tx", list[S]], None], item: S) -> None:
         """Collect items, and write them together before the next read or the commit."""
         self.writes += 1
-        self._later.setdefault(write, []).append(item)
+        self._later[write].append(item)
 
     def flush(self) -> None:
         if self._later:
-            later, self._later = self._later, {}
+            later, self._later = self._later, defaultdict(list)
             for write, items in later.items():
                 write(self, items)
         if self._rows:

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import Any
 
 from botpost.statemachines import waking
@@ -18,7 +17,7 @@ from botpost.store.transaction import Effects, Tx
 column = schema.attention.c
 
 _LANE = "conversation", "bot", "thread"
-_lane = itemgetter(*_LANE)
+Lane = tuple[int, int, str]
 
 
 @dataclass(slots=True)
@@ -82,31 +81,31 @@ def wake(tx: Tx, subject: tuple[Attention, Grounds | None]) -> None:
 
 @effect
 def hasten(tx: Tx, subject: tuple[Attention, Grounds | None]) -> None:
-    schedule(tx, vars(subject[0]))
+    row = subject[0]
+    schedule(tx, (row.conversation, row.bot, row.thread), row.message, row.digest)
 
 
-def schedule(tx: Tx, row: dict[str, Any]) -> None:
+def schedule(tx: Tx, lane: Lane, message: int, digest: int | None) -> None:
     tx.signals.add("turn")
-    tx.later(_schedule_all, row)
+    tx.later(_schedule_all, (lane, message, digest))
 
 
-def _schedule_all(tx: Tx, woken: list[dict[str, Any]]) -> None:
-    lanes: dict[tuple[int, int, str], list[dict[str, Any]]] = {}
-    for row in woken:
-        lanes.setdefault(_lane(row), []).append(row)
-    found, actors = tx.peek_each(schema.wakeup, _LANE, list(lanes)), tx.directory.actors
-    for (key, rows), stored in zip(lanes.items(), found, strict=True):
-        before = after = Wakeup._make(stored[3:]) if stored else None
-        policy = actors[key[1]].wake_policy
-        for row in rows:
-            mode = "digest" if row.get("digest") else "now"
-            after = waking.schedule(after, row["message"], mode, policy, tx.now)
-        if after and after != before:
-            lane = dict(zip(_LANE, key, strict=True))
-            if before:
-                tx.amend(schema.wakeup, lane, **after._asdict())
-            else:
-                tx.add(schema.wakeup, lane | after._asdict())
+def _schedule_all(tx: Tx, woken: list[tuple[Lane, int, int | None]]) -> None:
+    lanes = [*{lane: None for lane, _, _ in woken}]
+    found = zip(lanes, tx.peek_each(schema.wakeup, _LANE, lanes), strict=True)
+    stored = {lane: Wakeup._make(row[3:]) for lane, row in found if row}
+    wakeups, actors = stored.copy(), tx.directory.actors
+    for lane, message, digest in woken:
+        mode, policy = "digest" if digest else "now", actors[lane[1]].wake_policy
+        wakeups[lane] = waking.schedule(wakeups.get(lane), message, mode, policy, tx.now)
+    if wakeups == stored:
+        return
+    for lane, wakeup in wakeups.items():
+        key = dict(zip(_LANE, lane, strict=True))
+        if lane not in stored:
+            tx.add(schema.wakeup, key | wakeup._asdict())
+        elif wakeup != stored[lane]:
+            tx.amend(schema.wakeup, key, **wakeup._asdict())
 
 
 def _context() -> Any:

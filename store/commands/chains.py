@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from botpost.events import File
 from botpost.results import Source
@@ -15,6 +15,9 @@ from botpost.store.records import Chain, EventRow
 from botpost.store.transaction import Tx
 
 _CACHED_CONVERSATIONS = 50_000
+
+Key = tuple[int, str]
+"""A chain's conversation and native id."""
 
 
 def find_conversation(tx: Tx, account: int, name: str) -> int | None:
@@ -65,15 +68,27 @@ def preload_conversations(tx: Tx, account: int, names: Sequence[str]) -> None:
     known.update(zip(new, tx.insert_each(schema.conversation, columns, new), strict=True))
 
 
-def preload(tx: Tx, keys: Sequence[tuple[int, str]]) -> None:
-    """Look up many chains at once, by conversation and native id."""
-    known, state = tx.chains, tx.initial("revision")
+def preload(tx: Tx, keys: Sequence[Key]) -> None:
+    """Look up many chains at once."""
+    known = tx.chains
+    if not tx.unread.isdisjoint(keys):
+        tx.flush()
     wanted = [key for key in keys if key not in known]
     rows = tx.peek_each(schema.chain, ("conversation", "native_id"), wanted)
     for key, row in zip(wanted, rows, strict=True):
-        known[key] = (
-            Chain.of(row) if row else Chain(conversation=key[0], native_id=key[1], state=state)
-        )
+        known[key] = row and Chain.of(row)
+
+
+def is_absent(tx: Tx, key: Key) -> bool:
+    if key not in tx.chains:
+        preload(tx, (key,))
+    return tx.chains[key] is None
+
+
+def buffered(tx: Tx, key: Key) -> None:
+    """An absent chain's row has been buffered, with no object to stand for it."""
+    del tx.chains[key]
+    tx.unread.add(key)
 
 
 def preload_events(tx: Tx, ids: Sequence[int]) -> None:
@@ -85,9 +100,10 @@ def preload_events(tx: Tx, ids: Sequence[int]) -> None:
 def load(tx: Tx, conversation: int, native_id: str) -> Chain:
     """The stored chain, or an unsaved one in the machine's initial state."""
     key = conversation, native_id
-    if key not in tx.chains:
-        preload(tx, (key,))
-    return tx.chains[key]
+    if is_absent(tx, key):
+        state = tx.initial("revision")
+        tx.chains[key] = Chain(conversation=conversation, native_id=native_id, state=state)
+    return cast(Chain, tx.chains[key])
 
 
 def save(tx: Tx, chain: Chain) -> None:

@@ -70,6 +70,10 @@ def _is_stored(tx: Tx, binding: Binding, event: Retraction) -> bool:
     return known or revisions.edit_named(tx, conversation, event.id) is not None
 
 
+def backdated(tx: Tx, binding: Binding, at: float) -> bool:
+    return at < binding.connected_at - tx.policy.backdate_seconds
+
+
 def _row(
     tx: Tx,
     binding: Binding,
@@ -79,9 +83,9 @@ def _row(
     provenance: str,
 ) -> EventRow:
     at, row = event.at, EventRow(conversation=conversation, native_id=event.id)
-    backdated = at is not None and at < binding.connected_at - tx.policy.backdate_seconds
+    old = at is not None and backdated(tx, binding, at)
     row.kind = _KINDS[type(event)]
-    row.provenance = "history" if backdated and provenance == "live" else provenance
+    row.provenance = "history" if old and provenance == "live" else provenance
     if type(event) is Retraction:
         row.put(sender=event.sender, sent_at=at)
         return row

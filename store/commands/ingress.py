@@ -28,7 +28,12 @@ def ingest(
     binding = consumers.open_gate(tx, bridge)
     if len(events) > 1:
         readahead.preload(tx, binding, events)
-    results = [deliver(tx, bridge, binding, event, provenance) for event in events]
+    results = []
+    for event in events:
+        if type(event) is Message and provenance == "live":
+            results.append(precedents.deliver(tx, bridge, binding, event, deliver))
+        else:
+            results.append(deliver(tx, bridge, binding, event, provenance))
     if cursor is not None:
         tx.amend(schema.account, {"id": binding.account}, cursor=cursor)
     return results
@@ -63,14 +68,14 @@ def _message(
     if row.sender == binding.self_id:
         step, echo = echoes.echo(tx, binding, arrival.name, row, message.key)
         return result(tx, step, echo.part)
-    step = precedents.original(tx, binding, arrival)
+    step = revisions.original(tx, arrival)
     if step.outcome == "conflicting-evidence":
         return result(tx, step, chain.message)
     if row.marked and row.provenance != "fetch":
         revised = revisions.edit(tx, as_edit(arrival))
         step = step if step.acts else revised
     elif row.provenance == "live":
-        repeats.expect(tx, bridge, message, chain)
+        repeats.expect(tx, bridge, message, repeats.answer(tx.spec, chain.state, chain.message))
     return result(tx, step, chain.message)
 
 

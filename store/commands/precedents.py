@@ -1,75 +1,128 @@
 """Remembers what the tables decided for a plain new message, so that the next one can copy it.
 
 Nothing is decided here. A precedent is learnt by watching the commands run in full, and only if
-they read nothing from the database: their result then depends on the authority snapshot, with
-which the precedent is dropped, and on the `shape` of the message.
+they read nothing from the database. Their result then depends on the authority snapshot, with
+which the precedent is dropped, and on the message's `shape`. Following it writes the same rows,
+with this message's own values in them.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
+import sqlalchemy as sa
+
+from botpost.errors import InvalidInput
+from botpost.events import Message
+from botpost.results import Ingested
 from botpost.statemachines.compiler import Step
 from botpost.store import schema
-from botpost.store.commands import attention, chains, revisions
-from botpost.store.commands.revisions import Arrival
+from botpost.store.commands import attention, chains, gate, repeats
+from botpost.store.commands.consumers import Bridge
 from botpost.store.directory import Binding
-from botpost.store.records import Attention
+from botpost.store.records import Attention, Record
+from botpost.store.statements import insert_into
 from botpost.store.transaction import Tx
+
+_new = tuple.__new__
+
+
+class Template(NamedTuple):
+    """An INSERT, and the values that follow a message's own."""
+
+    statement: Hashable
+    rest: tuple[Any, ...]
 
 
 class Precedent(NamedTuple):
     steps: list[Step]
-    chain: dict[str, Any]
-    attention: dict[str, Any]
-    woke: list[str]
+    event: Template
+    chain: Template
+    attention: Template
+    digest: int | None
+    result: Ingested
+    repeat: Ingested | None
 
 
-def _shape(tx: Tx, binding: Binding, arrival: Arrival) -> Hashable | None:
-    """All that the decisions can see of a plain message. None for any other."""
-    row = arrival.row
-    if row.from_bot or row.reply_to or binding.channel or binding.bot.triggers:
-        return None
-    if tx.directory.predates_restore(row.sent_at):
-        return None
-    mentioned = row.mentions is not None and binding.self_id in row.content.mentioned()
-    return None if arrival.chain.known else (row.provenance, row.direct, mentioned)
+def deliver(
+    tx: Tx,
+    bridge: Bridge,
+    binding: Binding,
+    message: Message,
+    in_full: Callable[[Tx, Bridge, Binding, Message, str], Ingested],
+) -> Ingested:
+    """Gives what `in_full` gives for a live message."""
+    name, native_id, sender, at = message.conversation, message.id, message.sender, message.at
+    conversation = tx.cache.conversations.get((binding.account, name))
+    if conversation is None or not _is_plain(tx, binding, message):
+        return in_full(tx, bridge, binding, message, "live")
+    try:
+        text, mentions, _ = gate.check(tx, message)
+    except InvalidInput:
+        return in_full(tx, bridge, binding, message, "live")
+    if not chains.is_absent(tx, key := (conversation, native_id)):
+        return in_full(tx, bridge, binding, message, "live")
 
-
-def original(tx: Tx, binding: Binding, arrival: Arrival) -> Step:
-    """`revisions.original`, with the same result."""
-    shape = _shape(tx, binding, arrival)
+    thread, mentioned = message.thread, binding.self_id in message.mentions
+    shape = binding.authority(name), message.direct, mentioned, at is None, not thread, not mentions
     precedent: Precedent | None = binding.precedents.get(shape)
-    if precedent:
-        return _follow(tx, precedent, arrival)
-    fired, writes, reads = len(tx.fired), tx.writes, tx.reads
-    step = revisions.original(tx, arrival)
-    # The event, its chain, its attention, and perhaps a wake-up: what `_follow` can write.
-    if shape and tx.reads == reads and tx.writes - writes == 3 + len(tx.woke):
-        decided = tx.load(Attention, message=arrival.chain.message, bot=binding.bot.id)
-        if decided:
-            binding.precedents[shape] = Precedent(
-                tx.fired[fired:],
-                _without(vars(arrival.chain), "conversation", "native_id", "message"),
-                _without(vars(decided), "conversation", "thread", "message"),
-                tx.woke.copy(),
-            )
-    return step
+    if precedent is None:
+        return _learn(tx, binding, shape, lambda: in_full(tx, bridge, binding, message, "live"))
 
-
-def _without(row: dict[str, Any], *names: str) -> dict[str, Any]:
-    return {name: value for name, value in row.items() if name not in names and value is not None}
-
-
-def _follow(tx: Tx, precedent: Precedent, arrival: Arrival) -> Step:
-    steps, chain, decided, woke = precedent
-    row = arrival.row
-    message = chains.append(tx, row, steps[0].code)
-    vars(arrival.chain).update(chain, message=message)
-    tx.save(arrival.chain)
-    place = {"conversation": row.conversation, "thread": row.thread or "", "message": message}
-    tx.add(schema.attention, decided := decided | place)
-    if woke:
-        tx.woke += woke
-        attention.schedule(tx, decided)
+    steps, event, chain, decided, digest, result, repeat = precedent
+    new = tx.connection.next_event_id()
+    own: tuple[Any, ...] = (new, conversation, native_id, sender, text, tx.now)
+    if at is not None or thread or mentions:
+        own += tuple(value for value in (at, thread, mentions) if value is not None)
+    tx.buffer(event.statement, own + event.rest)
+    tx.buffer(chain.statement, (conversation, native_id, new, *chain.rest))
+    tx.buffer(decided.statement, (new, conversation, thread or "", *decided.rest))
+    chains.buffered(tx, key)
+    if result.woke:
+        attention.schedule(tx, (conversation, binding.bot.id, thread or ""), new, digest)
     tx.fired += steps
-    return steps[0]
+    repeats.expect(tx, bridge, message, repeat and _new(Ingested, (repeat[0], new, *repeat[2:])))
+    return _new(Ingested, (result[0], new, *result[2:]))
+
+
+def _is_plain(tx: Tx, binding: Binding, message: Message) -> bool:
+    """Whether the decisions can see nothing of the message but its shape."""
+    directory, at = tx.directory, message.at
+    return not (
+        message.from_bot
+        or message.reply_to
+        or message.files
+        or message.version is not None
+        or message.edited_at is not None
+        or message.sender in directory.senders
+        or message.sender in binding.humans
+        or binding.channel
+        or binding.bot.triggers
+        or (at is not None and (gate.backdated(tx, binding, at) or directory.predates_restore(at)))
+    )
+
+
+def _learn(tx: Tx, binding: Binding, shape: Hashable, in_full: Callable[[], Ingested]) -> Ingested:
+    fired, writes, reads = len(tx.fired), tx.writes, tx.reads
+    result = in_full()
+    # The event, its chain, its attention, and perhaps a wake-up: all that a copy can write.
+    if result.id is None or tx.reads != reads or tx.writes - writes != 3 + len(result.woke):
+        return result
+    steps, (event, chain) = tx.fired[fired:], chains.linked(tx, result.id)
+    if decided := tx.load(Attention, message=result.id, bot=binding.bot.id):
+        own = ["id", "conversation", "native_id", "sender", "text", "received_at"]
+        own += [name for name in ("sent_at", "thread", "mentions") if name in vars(event)]
+        binding.precedents[shape] = Precedent(
+            steps,
+            _template(schema.event, event, *own),
+            _template(schema.chain, chain, "conversation", "native_id", "message"),
+            _template(schema.attention, decided, "message", "conversation", "thread"),
+            decided.digest,
+            result,
+            repeats.answer(tx.spec, chain.state, result.id),
+        )
+    return result
+
+
+def _template(table: sa.Table, row: Record, *own: str) -> Template:
+    rest = {name: v for name, v in vars(row).items() if name not in own and v is not None}
+    return Template((insert_into, table, *own, *rest), (*rest.values(),))

@@ -16,20 +16,18 @@ from botpost.store.transaction import Cache, Tx
 def preload(tx: Tx, binding: Binding, events: Sequence[Event]) -> None:
     """So that a batch's reads take one round trip, however long it is."""
     known, account = tx.cache.conversations, binding.account
-    names: dict[str, None] = {}
-    for event in events:
-        name = event.conversation or ""
-        if (account, name) not in known and name not in names and _passes(tx, binding, event):
-            names[name] = None
-    chains.preload_conversations(tx, account, list(names))
+    if unknown := [event for event in events if (account, event.conversation) not in known]:
+        names = {event.conversation or "": 0 for event in unknown if _passes(tx, binding, event)}
+        chains.preload_conversations(tx, account, list(names))
     keys = [
-        (conversation, event.id)
+        (conversation, native_id)
         for event in events
-        if event.id and "\0" not in event.id
+        if (native_id := event.id) and "\0" not in native_id
         if (conversation := known.get((account, event.conversation or "")))
     ]
     chains.preload(tx, keys)
-    chains.preload_events(tx, [message for key in keys if (message := tx.chains[key].message)])
+    stored = filter(None, map(tx.chains.get, keys))
+    chains.preload_events(tx, [chain.message for chain in stored if chain.message])
     tx.connection.reserve_event_ids(len(events))
 
 

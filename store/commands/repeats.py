@@ -17,7 +17,6 @@ from botpost.statemachines.content import normalise
 from botpost.store import schema
 from botpost.store.commands.consumers import Bridge
 from botpost.store.database import Database
-from botpost.store.records import Chain
 from botpost.store.statements import param
 from botpost.store.transaction import Tx
 
@@ -25,7 +24,7 @@ _EXACT_COPY = {"copy": "same", "delivery": "other", "heads": "agreed"}
 _new = tuple.__new__
 
 
-def _answer(spec: Spec, state: str, message: int | None) -> Ingested | None:
+def answer(spec: Spec, state: str, message: int | None) -> Ingested | None:
     step = spec.step("revision.original", state, _EXACT_COPY)
     return None if step.acts else _new(Ingested, (step.outcome, message, step.rule, (), None, None))
 
@@ -35,9 +34,9 @@ def _key(bridge: Bridge, message: Message) -> Hashable:
     return bridge, message.conversation, message.id, hash((*message.__dict__.values(),))
 
 
-def expect(tx: Tx, bridge: Bridge, message: Message, chain: Chain) -> None:
+def expect(tx: Tx, bridge: Bridge, message: Message, again: Ingested | None) -> None:
     """Once this commits, the same delivery can be answered from memory."""
-    tx.recent.append((_key(bridge, message), _answer(tx.spec, chain.state, chain.message)))
+    tx.recent.append((_key(bridge, message), again))
 
 
 def recall(db: Database, bridge: Bridge, message: Message) -> Ingested | None:
@@ -68,12 +67,14 @@ def look_up(db: Database, bridge: Bridge, message: Message) -> Ingested | None:
         return None
     if "\0" in conversation or "\0" in message.id:
         return None
-    try:
-        content = normalise(db.setting.policy, message.text, message.mentions, message.files)
-    except InvalidInput:
-        return None
+    content: tuple[str | None, ...] = (message.text, None, None)  # if equal, it is clean
+    if message.mentions or message.files:
+        try:
+            content = normalise(db.setting.policy, message.text, message.mentions, message.files)
+        except InvalidInput:
+            return None
     key = {"account": binding.account, "conversation": conversation, "id": message.id}
     for row in db.glance(_stored_original, key):
         if row[2:] == (directory.epoch, message.sender, message.thread, message.reply_to, *content):
-            return _answer(db.setting.spec, row[0], row[1])
+            return answer(db.setting.spec, row[0], row[1])
     return None

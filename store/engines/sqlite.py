@@ -21,6 +21,8 @@ from botpost.store.statements import Statements
 Synchronous = Literal["FULL", "NORMAL"]
 
 APPLICATION_ID = int.from_bytes(b"BPST")
+_CHECKPOINT_PAGES = 4_000
+"""Four times the default: a page that many commits touch is copied back once, not four times."""
 STATEMENTS = Statements(sqlite.dialect(paramstyle="named"))
 
 _log = logging.getLogger("botpost.store")
@@ -113,7 +115,8 @@ class Sqlite(Engine):
         # secure_delete zeroes whatever a change frees, which a later purge could not reach.
         driver.executescript(
             f"PRAGMA synchronous={self._synchronous}; PRAGMA fullfsync=ON;"
-            "PRAGMA secure_delete=ON; PRAGMA foreign_keys=ON; PRAGMA cache_size=-16384"
+            "PRAGMA secure_delete=ON; PRAGMA foreign_keys=ON; PRAGMA cache_size=-16384;"
+            f"PRAGMA wal_autocheckpoint={_CHECKPOINT_PAGES}"
         )
         return SqliteConnection(driver)
 
