@@ -9,9 +9,8 @@ import logging
 import time
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from queue import SimpleQueue
-from threading import Lock, Thread, current_thread
+from threading import Event, Lock, Thread, current_thread
 from typing import Any, TypeVar
 
 from botpost.results import Ingested
@@ -27,6 +26,8 @@ from botpost.store.transaction import Cache, OutOfScope, Setting, Tx
 T = TypeVar("T")
 
 _GROUP_JOBS = 256
+_WAKING_SECONDS = 0.005
+"""Only a waiter that was interrupted keeps the writer this long."""
 _RECENT_ANSWERS = 50_000
 
 _log = logging.getLogger("botpost.store")
@@ -40,11 +41,6 @@ class Commit:
     """`turn` and `send` mean that there may be such work; `authority`, that some changed."""
     steps: Sequence[Step] = ()
     seconds: float = 0
-
-
-def _release_threads(jobs: list[Job[Any]]) -> None:
-    for job in jobs:
-        job.waiter.release()
 
 
 def _record_rule_names(tx: Tx) -> None:
@@ -63,12 +59,15 @@ class Database:
         self.listeners: list[Callable[[Commit], None]] = []
         self.recent: dict[Hashable, Ingested | None] = {}
         """Answers to recent deliveries, for as long as the epoch stays."""
+        self.less_recent: dict[Hashable, Ingested | None] = {}
         self.closed = False
         self._epoch = -1, 0
         self._writer: Session | None = None
         self._readers = Readers(engine)
         self._writing = Lock()
         self._contended = False
+        self._waking: set[Job[Any]] = set()
+        self._all_awake = Event()
         self._queue: SimpleQueue[Job[Any] | None] = SimpleQueue()
         self._submitting = Lock()
         self._thread: Thread | None = None
@@ -92,7 +91,7 @@ class Database:
         found: T = self._readers.use(self._on_snapshot, query, args)
         return found
 
-    def glance(self, statement: Statement, params: dict[str, Any]) -> list[tuple[Any, ...]]:
+    def glance(self, statement: Statement, params: tuple[Any, ...]) -> list[tuple[Any, ...]]:
         """Run one statement, which is a snapshot by itself."""
         return self._readers.use(at_a_glance, statement, params)
 
@@ -109,10 +108,13 @@ class Database:
     def write(self, job: Job[T]) -> T:
         idle = not self._contended and self._writing.acquire(blocking=False)
         if not idle and current_thread() is not self._thread:
-            job.report, job.waiter = _release_threads, Lock()
+            job.report, job.waiter = self._release_threads, Lock()
             job.waiter.acquire()
             self.submit(job)
             job.waiter.acquire()
+            self._waking.discard(job)
+            if not self._waking:
+                self._all_awake.set()
             return job.result()
         if not idle:  # a listener writes, and the writer thread cannot wait for itself
             self._writing.acquire()
@@ -125,6 +127,15 @@ class Database:
         for commit in commits:
             self._tell(commit)
         return job.result()
+
+    def _release_threads(self, jobs: list[Job[Any]]) -> None:
+        """They all run before the next commit, whose statements would fight them for the GIL."""
+        self._waking = set(jobs)
+        self._all_awake.clear()
+        for job in jobs:
+            job.waiter.release()
+        if jobs[1:]:
+            self._all_awake.wait(_WAKING_SECONDS)
 
     def submit(self, job: Job[Any]) -> None:
         """Queue a job without blocking. Its `report` is called on the writer thread."""
@@ -205,11 +216,11 @@ class Database:
 
     def _remember(self, tx: Tx) -> None:
         if (epoch := (tx.epoch, tx.connection.session)) != self._epoch:
-            self._epoch, self.recent = epoch, {}
+            self._epoch, self.recent, self.less_recent = epoch, {}, {}
         if tx.recent and "authority" not in tx.signals:
             self.recent.update(tx.recent)
-            if len(self.recent) > _RECENT_ANSWERS:
-                self.recent = dict(islice(self.recent.items(), _RECENT_ANSWERS // 4, None))
+            if len(self.recent) > _RECENT_ANSWERS // 2:
+                self.recent, self.less_recent = {}, self.recent
 
     def _tell(self, commit: Commit) -> None:
         for listener in tuple(self.listeners):
@@ -227,7 +238,7 @@ class Database:
             self._thread.join()
         self.engine.close()
         with self._writing:
-            self.recent = {}
+            self.recent, self.less_recent = {}, {}
             self._readers.close()
             if self._writer:
                 self._writer[0].close()

@@ -32,8 +32,8 @@ def _render(param: _Param, compiler: Any, **_options: Any) -> str:
     return named.format(param.placeholder) if param.placeholder else positional
 
 
-def param(name: str) -> sa.ColumnElement[Any]:
-    """A value given at each call. All other values are inlined, so that partial indexes apply."""
+def param(name: str | None) -> sa.ColumnElement[Any]:
+    """A value given at each call, by name or position. Others are inlined, for partial indexes."""
     return _Param(name)
 
 

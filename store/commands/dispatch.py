@@ -4,6 +4,7 @@ The provider is called between `begin` and `record`, outside any transaction.
 """
 
 import json
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -97,7 +98,7 @@ def begin(tx: Tx, due: Due, sender: Sender, unfetched: NotSent | None = None) ->
     verdict = outbox.review(tx, send, sender.consumer, attempting=True).outcome
     if verdict == "wait" or (verdict == "clear" and unfetched):
         send.reason = _reason(tx, unfetched) if unfetched else send.reason
-        send.retry_after = unfetched.retry_after if unfetched else None
+        send.retry_after = _wait(unfetched) if unfetched else None
         outbox.fire(tx, send, "defer")
         return None
     if (
@@ -139,6 +140,12 @@ def _reason(tx: Tx, outcome: NotSent | Rejected | Unknown) -> str:
     return clean(str(outcome.reason)[: tx.policy.max_id_characters])
 
 
+def _wait(outcome: NotSent) -> float | None:
+    """A Retry-After that is no number must not cost the record of the attempt."""
+    wait = outcome.retry_after
+    return wait if isinstance(wait, int | float) and math.isfinite(wait) else None
+
+
 def record(tx: Tx, attempt: Attempt, outcome: SendOutcome) -> str:
     """Returns the send's state. Recording an attempt a second time changes nothing."""
     if type(outcome) not in _EVENTS:
@@ -154,7 +161,7 @@ def record(tx: Tx, attempt: Attempt, outcome: SendOutcome) -> str:
         outbox.delivered(tx, send, made.part)
         return send.intent.state
     send.reason = _reason(tx, outcome)
-    send.retry_after = outcome.retry_after if isinstance(outcome, NotSent) else None
+    send.retry_after = _wait(outcome) if isinstance(outcome, NotSent) else None
     tx.update(schema.attempt, key, outcome=event, reason=send.reason)
     facts = {"tries": sending.tries(send.intent, tx.policy), "repeat": outbox.repeat(tx, send)}
     latest = "latest" if _is_latest(send, attempt) else "earlier"

@@ -80,8 +80,9 @@ def deliver(
     if result.woke:
         attention.schedule(tx, (conversation, binding.bot.id, thread or ""), new, digest)
     tx.fired += steps
-    repeats.expect(tx, bridge, message, repeat and _new(Ingested, (repeat[0], new, *repeat[2:])))
-    return _new(Ingested, (result[0], new, *result[2:]))
+    again = repeat and _new(Ingested, (repeat.outcome, new, repeat.rule, (), None, None))
+    repeats.expect(tx, bridge, message, again)
+    return _new(Ingested, (result.outcome, new, result.rule, result.woke, None, None))
 
 
 def _is_plain(tx: Tx, binding: Binding, message: Message) -> bool:

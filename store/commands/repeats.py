@@ -13,7 +13,7 @@ from botpost.errors import InvalidInput
 from botpost.events import Message
 from botpost.results import Ingested
 from botpost.statemachines.compiler import Spec
-from botpost.statemachines.content import normalise
+from botpost.statemachines.content import clean, normalise
 from botpost.store import schema
 from botpost.store.commands.consumers import Bridge
 from botpost.store.database import Database
@@ -40,19 +40,22 @@ def expect(tx: Tx, bridge: Bridge, message: Message, again: Ingested | None) -> 
 
 
 def recall(db: Database, bridge: Bridge, message: Message) -> Ingested | None:
-    return db.recent.get(_key(bridge, message))
+    key = _key(bridge, message)
+    return db.recent.get(key) or db.less_recent.get(key)
 
 
-def _stored_original() -> Any:
+def _exact_copy() -> Any:
+    """Compared in SQL, because each column that comes back costs more than one that goes in."""
     chain, event, place = schema.chain.c, schema.event.c, schema.conversation.c
-    compared = event.sender, event.thread, event.reply_to, event.text, event.mentions, event.files
     epoch = sa.select(schema.store.c.epoch).where(schema.store.c.id == 1).scalar_subquery()
+    optional = event.thread, event.reply_to, event.mentions, event.files
+    compared = [epoch, place.account, place.name, chain.native_id, event.sender, event.text]
+    compared += [sa.func.coalesce(column, "") for column in optional]
     return (
-        sa.select(chain.state, chain.message, epoch.label("epoch"), *compared)
+        sa.select(chain.state, chain.message)
         .join_from(schema.conversation, schema.chain, chain.conversation == place.id)
         .join(schema.event, event.id == chain.message)
-        .where(place.account == param("account"), place.name == param("conversation"))
-        .where(chain.native_id == param("id"), chain.live == 1, event.kind == "message")
+        .where(chain.live == 1, event.kind == "message", *(c == param(None) for c in compared))
     )
 
 
@@ -65,16 +68,19 @@ def look_up(db: Database, bridge: Bridge, message: Message) -> Ingested | None:
         return None
     if message.version is not None or message.edited_at is not None:
         return None
-    if "\0" in conversation or "\0" in message.id:
-        return None
-    content: tuple[str | None, ...] = (message.text, None, None)  # if equal, it is clean
-    if message.mentions or message.files:
+    text, mentions, files = message.text, None, None
+    if message.mentions or message.files or clean(text) is not text:
         try:
-            content = normalise(db.setting.policy, message.text, message.mentions, message.files)
+            text, mentions, files = normalise(
+                db.setting.policy, text, message.mentions, message.files
+            )
         except InvalidInput:
             return None
-    key = {"account": binding.account, "conversation": conversation, "id": message.id}
-    for row in db.glance(_stored_original, key):
-        if row[2:] == (directory.epoch, message.sender, message.thread, message.reply_to, *content):
-            return answer(db.setting.spec, row[0], row[1])
+    ids = conversation, message.id, message.sender
+    route = message.thread or "", message.reply_to or ""
+    if "\0" in "".join(ids + route):
+        return None
+    copy = directory.epoch, binding.account, *ids, text, *route, mentions or "", files or ""
+    for state, original in db.glance(_exact_copy, copy):
+        return answer(db.setting.spec, state, original)
     return None
