@@ -1,7 +1,7 @@
 """One transaction, as commands see it: the spec, the time, and the rows."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -188,6 +188,13 @@ class Tx:
     def buffer(self, insert: Hashable, values: tuple[Any, ...]) -> None:
         self.writes += 1
         self._rows[insert].append(values)
+
+    def latest_buffered(self, table: sa.Table) -> Iterator[dict[str, Any]]:
+        """The last unwritten row of each shape."""
+        inserts: Iterable[tuple[Any, list[tuple[Any, ...]]]] = self._rows.items()
+        for (_, into, *names), rows in inserts:
+            if into is table:
+                yield dict(zip(names, rows[-1], strict=True))
 
     def insert(self, table: sa.Table, /, **row: Any) -> int:
         """Insert now, and return the id that the database gave."""

@@ -19,7 +19,6 @@ from botpost.store import schema
 from botpost.store.commands import attention, chains, gate, repeats
 from botpost.store.commands.consumers import Bridge
 from botpost.store.directory import Binding
-from botpost.store.records import Attention, Record
 from botpost.store.statements import insert_into
 from botpost.store.transaction import Tx
 
@@ -109,21 +108,22 @@ def _learn(tx: Tx, binding: Binding, shape: Hashable, in_full: Callable[[], Inge
     if result.id is None or tx.reads != reads or tx.writes - writes != 3 + len(result.woke):
         return result
     steps, (event, chain) = tx.fired[fired:], chains.linked(tx, result.id)
-    if decided := tx.load(Attention, message=result.id, bot=binding.bot.id):
+    written = (row for row in tx.latest_buffered(schema.attention) if row["message"] == result.id)
+    for decided in written:
         own = ["id", "conversation", "native_id", "sender", "text", "received_at"]
         own += [name for name in ("sent_at", "thread", "mentions") if name in vars(event)]
         binding.precedents[shape] = Precedent(
             steps,
-            _template(schema.event, event, *own),
-            _template(schema.chain, chain, "conversation", "native_id", "message"),
+            _template(schema.event, vars(event), *own),
+            _template(schema.chain, vars(chain), "conversation", "native_id", "message"),
             _template(schema.attention, decided, "message", "conversation", "thread"),
-            decided.digest,
+            decided.get("digest"),
             result,
             repeats.answer(tx.spec, chain.state, result.id),
         )
     return result
 
 
-def _template(table: sa.Table, row: Record, *own: str) -> Template:
-    rest = {name: v for name, v in vars(row).items() if name not in own and v is not None}
+def _template(table: sa.Table, row: dict[str, Any], *own: str) -> Template:
+    rest = {name: v for name, v in row.items() if name not in own and v is not None}
     return Template((insert_into, table, *own, *rest), (*rest.values(),))
