@@ -90,7 +90,8 @@ def purge(w: World, dry_run: bool = False, **fields: Any) -> Result:
         raise Unmodelled("a purge by conditions")
     message = None if "intent" in fields else named(w, fields)
     parts = [part for send in w.sends for part in send.parts]
-    echo = message and message.place.echoes.get(message.id)
+    # A receipt that names somebody else's message does not make that message ours.
+    echo = message and not message.chain.original and message.place.echoes.get(message.id)
     part = next((p for p in parts if p.message is message or (echo and p is echo.part)), None)
     send = nth(w.sends, fields["intent"]) if message is None else part and part.send
     flying = bool(send and send.state == "in-flight")
