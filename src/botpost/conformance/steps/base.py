@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any, ClassVar
 
 from botpost.conformance.stage import Result, Stage
@@ -10,6 +11,10 @@ from botpost.events import Id, Input
 from botpost.results import Ingested, Published
 
 STEPS: dict[str, type["Step"]] = {}
+
+_MAX_DEPTH = 8
+_depth = ContextVar("depth", default=0)
+"""How many steps hold the one that is being read."""
 
 Native = Any
 """A provider's value. It goes to the core unchecked, so that a scenario can show a refusal."""
@@ -65,7 +70,13 @@ def parse(fields: object) -> Step:
     kind = fields.get("do")
     if not isinstance(kind, str) or kind not in STEPS:
         raise invalid("do", f"must be one of {', '.join(sorted(STEPS))}")
-    return STEPS[kind](**{name: value for name, value in fields.items() if name != "do"})
+    if _depth.get() >= _MAX_DEPTH:
+        raise invalid("step", f"nested too deeply: the limit is {_MAX_DEPTH} steps")
+    outer = _depth.set(_depth.get() + 1)
+    try:
+        return STEPS[kind](**{name: value for name, value in fields.items() if name != "do"})
+    finally:
+        _depth.reset(outer)
 
 
 class OnAccount(Step):
