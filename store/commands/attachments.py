@@ -3,7 +3,7 @@
 The bytes move between these commands, outside any transaction. A purge calls `forget`.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from botpost.events import File
 from botpost.provider import Route
 from botpost.statemachines import files
 from botpost.statemachines.compiler import Step
-from botpost.statemachines.content import Content, digest
+from botpost.statemachines.content import digest
 from botpost.store import schema
 from botpost.store.commands import (
     chains,
@@ -29,7 +29,7 @@ from botpost.store.commands.chains import Linked
 from botpost.store.commands.turns import Ticket
 from botpost.store.engines.base import Scope
 from botpost.store.records import AttachmentRow, EventRow, TurnRow
-from botpost.store.statements import Row, param
+from botpost.store.statements import param
 from botpost.store.transaction import Effects, Tx
 
 _UNMEASURED = {
@@ -202,27 +202,18 @@ def sweep(tx: Tx) -> list[str]:
     return folders.litter(tx)
 
 
-def forget(tx: Tx, events: Iterable[EventRow | Row], store: Path | None) -> list[Path]:
-    """For a purge: forget the receipts of a message's files, and return the paths to delete.
+def forget(tx: Tx, event: EventRow) -> None:
+    """For a purge, before it erases the event's descriptors: let go of their files.
 
-    Give it every event of the message (original, edits, evidence, or an output) *before* their
-    `files` are erased, and `engine.path` as `store`. A running transfer loses its claim, and an
-    output loses the file that it sent. Delete the paths after the commit, with `missing_ok`; or
-    call `handles.files.tidy(hub)`, which does. After a crash between the two, the next use of
-    files deletes them.
+    A running transfer loses its claim. The bytes are deleted by the next `tidy` after the commit.
     """
-    paths: list[str | None] = []
-    for event in events:
-        if event.kind == "output":
-            paths.append(selections.forget_sent(tx, event.id))
-        for file in Content("", files=event.files).descriptors():
-            place = chains.place(tx, event.conversation)
-            fingerprint = tx.one(schema.account, id=place.account).fingerprint
-            identity = files.identity(fingerprint, place.name, event.native_id, file)
-            row = _load(tx, identity)
-            paths.append(row.path)
-            _fire(tx, row, "purge")
-    return [folders.locate(tx, store) / path for path in paths if path]
+    if event.kind == "output":
+        selections.forget_sent(tx, event.id)
+    for file in event.content.descriptors():
+        place = chains.place(tx, event.conversation)
+        fingerprint = tx.one(schema.account, id=place.account).fingerprint
+        identity = files.identity(fingerprint, place.name, event.native_id, file)
+        _fire(tx, _load(tx, identity), "purge")
 
 
 @effect

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -18,8 +17,6 @@ event = schema.event.c
 
 _BATCH_EVENTS = 100
 _CAN_STILL_LEAVE = ("pending", "unknown", "failed", "expired", "grant-revoked")
-_ANYWHERE = Path()
-"""The paths that `forget` returns go unused: the handle tidies the files after the commit."""
 
 Filters = dict[str, str | int | float]
 """Values for the conditions of `_conditions`. An event is selected if it meets them all."""
@@ -219,7 +216,7 @@ def _erased() -> Any:
 def _erase_event(tx: Tx, event_id: int) -> None:
     row = chains.event(tx, event_id)
     if row.files or row.kind == "output":
-        attachments.forget(tx, [row], _ANYWHERE)
+        attachments.forget(tx, row)
     tx.run(_erased, id=event_id)
     tx.events.pop(event_id, None)
 

@@ -73,11 +73,8 @@ def discard(tx: Tx, selection: str) -> None:
         folders.discard(tx, path(selection))
 
 
-def forget_sent(tx: Tx, send: int) -> str | None:
-    """Discard the file that a send carries, and return its path."""
+def forget_sent(tx: Tx, send: int) -> None:
+    """Discard the file that a send carries."""
     intent = tx.get(schema.intent, id=send)
-    if not (intent and intent.file):
-        return None
-    selection = json.loads(intent.file)["id"]
-    discard(tx, selection)
-    return path(selection)
+    if intent and intent.file:
+        discard(tx, json.loads(intent.file)["id"])
