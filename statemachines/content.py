@@ -41,6 +41,11 @@ def clean(text: str) -> str:
     return _UNSTORABLE.sub("\ufffd", text)
 
 
+def clip(policy: Policy, text: str) -> str:
+    """A reason or a provider's id that must be stored, whatever it holds."""
+    return clean(text[: policy.max_id_characters])
+
+
 def past_limit(field: str, limit: int, unit: str) -> InvalidInput:
     return invalid(field, f"the limit is {limit:,} {unit}", limit=limit)
 

@@ -101,6 +101,10 @@ class Tx:
             raise step.refused()
         return step
 
+    def woken(self) -> tuple[str, ...]:
+        """The bots in `woke`, sorted, each once."""
+        return tuple(sorted(set(self.woke)))
+
     def initial(self, machine: str) -> str:
         return self.spec.tables[machine].initial
 

@@ -59,7 +59,7 @@ def _publish(
     step = revisions.original(tx, arrival)
     if step.outcome == "conflicting-evidence":
         raise Refused("request-conflict", "This key was used for other text. Use a new key.")
-    woke = tuple(sorted(set(tx.woke)))
+    woke = tx.woken()
     return Published(step.outcome, chain.message or 0, chain.hop or 0, woke, suppressed)
 
 

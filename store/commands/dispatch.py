@@ -24,7 +24,7 @@ from botpost.provider import (
 )
 from botpost.results import Attempt
 from botpost.statemachines import sending
-from botpost.statemachines.content import clean
+from botpost.statemachines.content import clip
 from botpost.store import schema
 from botpost.store.commands import chains, claims, echoes, fence, outbox, reconcile
 from botpost.store.commands.outbox import Outbound
@@ -137,7 +137,7 @@ def recheck(tx: Tx, attempt: Attempt, sender: Sender) -> bool:
 
 
 def _reason(tx: Tx, outcome: NotSent | Rejected | Unknown) -> str:
-    return clean(str(outcome.reason)[: tx.policy.max_id_characters])
+    return clip(tx.policy, str(outcome.reason))
 
 
 def _wait(outcome: NotSent) -> float | None:
@@ -174,7 +174,7 @@ def _receipt(tx: Tx, send: Outbound, number: int, accepted: Accepted) -> None:
     part = tx.one(schema.part, intent=send.intent.id, number=number)
     binding = send.binding or tx.directory.owners.get(send.conversation.account)
     native_id, acknowledgement, server_id = (
-        None if value is None else clean(str(value)[: tx.policy.max_id_characters])
+        None if value is None else clip(tx.policy, str(value))
         for value in (accepted.id, accepted.acknowledgement, accepted.server_id)
     )
     if native_id and binding:

@@ -6,7 +6,7 @@ from botpost.errors import InvalidInput, invalid
 from botpost.events import Edit, Event, Message, Retraction, Unreadable
 from botpost.results import Ingested
 from botpost.statemachines.compiler import Step
-from botpost.statemachines.content import Content, check_id, clean, normalise
+from botpost.statemachines.content import Content, check_id, clip, normalise
 from botpost.store import schema
 from botpost.store.commands import chains, revisions
 from botpost.store.commands.revisions import Arrival
@@ -122,8 +122,7 @@ def _describe(tx: Tx, binding: Binding, message: Message, row: EventRow) -> None
 
 def reject(tx: Tx, binding: Binding, event: Event, step: Step, code: str, reason: str) -> Ingested:
     conversation, native_id, reason = (
-        clean((text or "")[: tx.policy.max_id_characters])
-        for text in (event.conversation, event.id, reason)
+        clip(tx.policy, text or "") for text in (event.conversation, event.id, reason)
     )
     key = native_id, binding.account, conversation[: schema.REJECTED_NAME], step.code
     tx.later(_record_rejections, (key, reason))

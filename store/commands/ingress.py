@@ -57,8 +57,7 @@ def deliver(tx: Tx, bridge: Bridge, binding: Binding, event: Event, provenance: 
 
 
 def result(tx: Tx, step: Step, message: int | None) -> Ingested:
-    woke = tx.woke if len(tx.woke) < 2 else sorted(set(tx.woke))
-    return Ingested(step.outcome, message, step.rule, (*woke,))
+    return Ingested(step.outcome, message, step.rule, tx.woken())
 
 
 def _message(

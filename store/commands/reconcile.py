@@ -132,7 +132,7 @@ def commit_fetch(tx: Tx, fetch: Fetch, events: Sequence[Event]) -> Ingested | No
     arrival = ingress.as_edit(arrival) if isinstance(present, Message) else arrival
     step = revisions.fetched(tx, arrival, overtaken=overtaken)
     if results and results[-1].outcome == "accepted":
-        return results[-1]._replace(woke=tuple(sorted(set(tx.woke))))
+        return results[-1]._replace(woke=tx.woken())
     return ingress.result(tx, step, message)
 
 

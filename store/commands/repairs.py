@@ -80,7 +80,7 @@ def decide_attention(tx: Tx, message: int, bot: str | None, decision: str) -> tu
             refusals.append(refusal)
     if len(refusals) == len(rows):
         raise refusals[0] if refusals else not_found("Admission of message", message)
-    return tuple(sorted(tx.woke))
+    return tx.woken()
 
 
 def dismiss(tx: Tx, message: int, bot: str | None) -> None:
@@ -128,7 +128,7 @@ def new_root(tx: Tx, message: int) -> tuple[str, ...]:
         reply = tx.get(schema.intent, id=original.id)
         author = fence.addressee(tx, reply.source).actor if reply else None
         admission.place(tx, channel, source, fresh=False, replied_to=author)
-    return tuple(sorted(tx.woke))
+    return tx.woken()
 
 
 def switch_bot(tx: Tx, bot: str, active: bool) -> None:

@@ -87,11 +87,13 @@ def _horizon(tx: Tx) -> dict[str, float]:
 
 def needs_rewind(tx: Tx) -> bool:
     """Reads every open timer, so ask only at the start and after the clock has gone back."""
-    return any(tx.first((_find, *timer), **_horizon(tx)) for timer in _TIMERS)
+    horizon = _horizon(tx)
+    return any(tx.first((_find, *timer), **horizon) for timer in _TIMERS)
 
 
 def rewind(tx: Tx) -> None:
     """Such timers fall due now. That is always safe: it is what a jump forward would do."""
+    horizon = _horizon(tx)
     for timer in _TIMERS:
-        tx.run((_reset, *timer), **_horizon(tx))
+        tx.run((_reset, *timer), **horizon)
     tx.signals.update(("turn", "send"))

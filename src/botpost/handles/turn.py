@@ -12,7 +12,7 @@ from botpost.handles import files, reading
 from botpost.handles.actors import Assignment, Voice
 from botpost.handles.base import Hub, RowId, T, checked
 from botpost.results import ContextItem, Published, Queued, Saved, Selection, Source
-from botpost.statemachines.content import clean
+from botpost.statemachines.content import clean, clip
 from botpost.store.commands import channels, claims, replies, selections, turns, workspaces
 from botpost.store.commands.attachments import Request
 from botpost.store.commands.claims import Claim
@@ -160,7 +160,7 @@ class Turn(Voice):
     @checked
     def fail(self, reason: Text | None = None) -> None:
         """The turn is tried again, or parked. The reason is stored: keep message text out of it."""
-        stored = reason and clean(reason[: self._db.setting.policy.max_id_characters])
+        stored = reason and clip(self._db.setting.policy, reason)
         self._write(turns.fail, self._ticket, stored, scope=self._scope)
 
     def release(self) -> None:
