@@ -123,6 +123,36 @@ def test_a_token_goes_to_no_other_server(server, http):
         assert [request.token for request in other.requests] == [None]
 
 
+def redirect(to):
+    return Answer(b"", 302, {"Location": to})
+
+
+def test_a_download_follows_the_providers_own_redirects_with_the_token(server, http):
+    server.fail("file", redirect(f"{server.url}/file2"), redirect("/origin?part=1"))
+    assert b"".join(http.download("file", token="s3cret", params={"a": "b"})) == b"{}"
+    assert [(request.path, request.query, request.token) for request in server.requests] == [
+        ("/file", {"a": "b"}, "s3cret"),
+        ("/file2", {}, "s3cret"),
+        ("/origin", {"part": "1"}, "s3cret"),
+    ]
+
+
+def test_another_server_cannot_choose_where_the_token_is_sent(server, http):
+    with LoopbackServer() as other:
+        server.fail("file", redirect(f"{other.url}/cdn"))
+        other.fail("cdn", redirect(f"{server.url}/private"))
+        b"".join(http.download("file", token="s3cret", follow=True))
+    assert [request.token for request in server.seen("private")] == [None]
+
+
+@pytest.mark.parametrize(("to", "requests"), [("/file", 4), ("ws://{host}/file", 1)])
+def test_a_redirect_that_loops_or_leaves_http_fails(server, http, to, requests):
+    server.fail("file", *[redirect(to.format(host=server.url.removeprefix("http://")))] * 9)
+    with pytest.raises(Failure, match="redirected"):
+        next(http.download("file", token="s3cret"))
+    assert len(server.requests) == requests
+
+
 def test_nothing_secret_is_logged(server, http, caplog):
     caplog.set_level(logging.DEBUG)
     server.fail("send", DROP)

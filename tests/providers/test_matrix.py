@@ -205,4 +205,4 @@ def test_a_file_goes_up_and_comes_down_through_a_redirect(server, matrix, tmp_pa
     server.fail("download", Answer(b"", 307, {"Location": "/cdn"}))
     server.fail("cdn", Answer(b"from the cdn"))
     assert b"".join(matrix.download(route, file)) == b"from the cdn"
-    assert server.seen("cdn")[0].token is None
+    assert server.seen("cdn")[0].token == server.seen("download")[0].token  # the same server

@@ -272,7 +272,7 @@ def test_only_the_file_itself_is_downloaded_and_only_from_slack(server, slack):
     file = File(id=hosted["id"], name="data.csv")
     for answer, reason in [
         (Answer(b"<html>", headers={"Content-Type": "text/html; charset=utf-8"}), "sign-in-page"),
-        (Answer(b"", 302, {"Location": "/sign/in"}), "redirected"),
+        (Answer(b"", 302, {"Location": "https://other.invalid/"}), "redirected"),
     ]:
         server.fail("/files/", answer)
         with pytest.raises(ProviderError, match=reason):

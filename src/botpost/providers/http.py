@@ -90,15 +90,7 @@ class Http:
 
     def own(self, address: str) -> str:
         """Return an http or WebSocket address if it is the provider's; otherwise raise."""
-        url = _parse(address)
-        if self.loopback:
-            is_own = url.scheme == "ws" and is_loopback(url.host)
-        else:
-            is_own = url.scheme in ("https", "wss") and any(
-                url.host.endswith(host) if host.startswith(".") else url.host == host
-                for host in (self._base.host, *self._hosts)
-            )
-        if not (is_own or _origin(url) == _origin(self._base)):
+        if not self._is_own(_parse(address)):
             raise Failure(Rejected("foreign-host"))
         return address
 
@@ -142,7 +134,8 @@ class Http:
         """Stream a 200 response in constant memory. Closing the generator ends the transfer.
 
         The caller enforces the size limit. `inspect` sees the headers first, and raises to refuse
-        a sign-in page. With `follow`, a redirect to any https host is followed, with no token.
+        a sign-in page. A redirect among the provider's own hosts is followed with the token. With
+        `follow`, so is one to any other https host, and from there on no token is sent.
         """
         request = self._request("GET", self._address(target), token, None, {"params": params})
         for _ in range(_MAX_REDIRECTS + 1):
@@ -157,9 +150,12 @@ class Http:
                 self._errors.check(reply)
                 raise unreadable_reply()
             url = _parse(reply.headers["location"], request.url)
-            if not (follow and self._is_secure(url)):
+            # Another port of the same host can be another service, such as an object store.
+            stays = self._is_own(url) and url.port == self._base.port
+            if not (self._is_secure(url) and (stays or follow)):
                 break
-            request = self._request("GET", str(url), None, None, {})
+            token = token if stays else None
+            request = self._request("GET", str(url), token, None, {})
         raise Failure(Rejected("redirected"))
 
     def close(self) -> None:
@@ -170,6 +166,16 @@ class Http:
             self._idle.clear()
         for lane in lanes:
             lane.close()
+
+    def _is_own(self, url: httpx.URL) -> bool:
+        if _origin(url) == _origin(self._base):
+            return True
+        if self.loopback:
+            return url.scheme == "ws" and is_loopback(url.host)
+        return url.scheme in ("https", "wss") and any(
+            url.host.endswith(host) if host.startswith(".") else url.host == host
+            for host in (self._base.host, *self._hosts)
+        )
 
     def _is_secure(self, url: httpx.URL) -> bool:
         return url.scheme == "https" or (
