@@ -89,7 +89,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class LoopbackServer:
-    def __init__(self):
+    def __init__(self, tls=None):
         self.requests = []
         self.connections = []
         self._clients = []
@@ -98,7 +98,9 @@ class LoopbackServer:
         self._faults_lock = threading.Lock()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.owner = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
 
     def handle(self, request):
         return Answer({})

@@ -12,8 +12,9 @@ from tests.providers.loopback import DROP, STALL, Answer, LoopbackServer, dead_u
 
 from botpost.errors import InvalidInput
 from botpost.provider import Accepted, NotSent, ProviderError, Rejected, Unknown
-from botpost.providers.http import Http, TokenCache
+from botpost.providers.http import Http
 from botpost.providers.outcomes import ErrorTable, Failure, outcome_of, wait_seconds
+from botpost.providers.tokens import TokenCache
 
 TABLE = ErrorTable(
     lambda reply: reply.data.get("code"), not_sent=["slow"], rejected=["no", "bad_*"]

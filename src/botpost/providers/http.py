@@ -8,21 +8,19 @@ hosts. It fails with `outcomes.Failure`, whose reason never holds a URL, a heade
     outcome_of(lambda: Accepted(http.call("POST", ..., json=...).data["ts"]))   # for a send
 """
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 from contextlib import contextmanager
-from ipaddress import ip_address
 from threading import Event as Signal
 from threading import Lock
 from typing import Any, Protocol
-from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
 from botpost.errors import invalid
-from botpost.provider import MAX_PAYLOAD_BYTES, NotSent, ProviderError, Rejected, Unknown
+from botpost.provider import MAX_PAYLOAD_BYTES, NotSent, Rejected, Unknown
 from botpost.providers.lane import Lane
+from botpost.providers.network import is_loopback, proxy_for, unreachable
 from botpost.providers.outcomes import ErrorTable, Failure, Reply, unreadable_reply
 
 CALL_SECONDS = 20.0
@@ -36,13 +34,6 @@ _MAX_IDLE_LANES = 8
 
 class Stop(Protocol):
     def is_set(self) -> bool: ...
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
@@ -63,7 +54,7 @@ class Http:
 
     `hosts` are the provider's hosts besides that of `base_url`; `.example.com` covers subdomains.
     A loopback `base_url` may be plain http, and turns `hosts` off, so a test never leaves the
-    machine. The usual proxy variables apply to every other host.
+    machine. Every other host is reached as `network.proxy_for` says.
     """
 
     def __init__(
@@ -222,7 +213,7 @@ class Http:
                 yield response
         except httpx.TransportError as error:
             if not lane.wrote:
-                raise Failure(NotSent(_why_unreachable(error))) from None
+                raise unreachable(error, lane.proxy) from None
             late = lane.cut or isinstance(error, httpx.TimeoutException)
             reason = "closed" if stopped() else "timeout" if late else "disconnected"
             raise Failure(Unknown(reason)) from None
@@ -233,11 +224,7 @@ class Http:
         with self._lock:
             if idle := self._idle[_origin(url)]:
                 return idle.pop()
-        if is_loopback(url.host) or proxy_bypass(url.host):
-            return Lane(None)
-        proxies = getproxies()
-        proxy = proxies.get("https") or proxies.get("all")
-        return Lane(f"http://{proxy}" if proxy and "://" not in proxy else proxy)
+        return Lane(proxy_for(url))
 
     def _give_back(self, url: httpx.URL, lane: Lane) -> None:
         with self._lock:
@@ -248,10 +235,6 @@ class Http:
         lane.close()
 
 
-def _why_unreachable(error: httpx.TransportError) -> str:
-    return "bad-certificate" if "CERTIFICATE_VERIFY_FAILED" in str(error) else "connect-failed"
-
-
 def _read(response: httpx.Response, limit: int) -> Reply:
     chunks, size = [], 0
     for chunk in response.iter_raw():
@@ -260,36 +243,3 @@ def _read(response: httpx.Response, limit: int) -> Reply:
             raise Failure(Unknown(TOO_LARGE))
         chunks.append(chunk)
     return Reply(response.status_code, response.headers, b"".join(chunks))
-
-
-class TokenCache:
-    """A short-lived token, which `refresh` returns with its lifetime in seconds.
-
-    Concurrent callers share one refresh. A refresh that fails proves that the send which needed
-    the token did not happen, so it is never `Unknown`.
-    """
-
-    def __init__(self, refresh: Callable[[], tuple[str, float]], *, margin: float = 300) -> None:
-        self._refresh = refresh
-        self._margin = margin
-        self._lock = Lock()
-        self._token: str | None = None
-        self._good_until = 0.0
-
-    def get(self) -> str:
-        with self._lock:
-            # The wall clock, because the monotonic one stands still while a machine sleeps.
-            if self._token is None or time.time() >= self._good_until:
-                try:
-                    self._token, lifetime = self._refresh()
-                except ProviderError as error:
-                    later = NotSent(error.reason, error.retry_after)
-                    raise Failure(Rejected(error.reason) if error.permanent else later) from None
-                self._good_until = time.time() + max(lifetime - self._margin, lifetime / 2)
-            return self._token
-
-    def forget(self, token: str) -> None:
-        """The provider refused `token`. A newer one, from another thread, is kept."""
-        with self._lock:
-            if self._token == token:
-                self._token = None

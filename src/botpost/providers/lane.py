@@ -6,33 +6,37 @@ It uses the transport directly, because `httpx.Client` logs every URL and keeps 
 """
 
 import socket
-import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from threading import Event as Signal
 from threading import Thread
 from typing import Any
 
 import httpx
+from socksio import SOCKSError
+
+from botpost.providers.network import CONNECT_SECONDS, tls
 
 TICK_SECONDS = 0.05
 """How soon a waiting thread notices a stop."""
 
-_CONNECT_SECONDS = 10
 # Under the 5 s after which many servers hang up: a send into a closing connection is `Unknown`.
 _LIMITS = httpx.Limits(max_connections=1, keepalive_expiry=4)
 
 
-@cache
-def _tls() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
+class _Unlogged(tuple[bytes, ...]):
+    """A SOCKS proxy's name and password, which httpcore would write to its debug log."""
+
+    def __repr__(self) -> str:
+        return "(hidden)"
 
 
 class Lane:
-    def __init__(self, proxy: str | None) -> None:
-        self._transport = httpx.HTTPTransport(verify=_tls(), limits=_LIMITS, proxy=proxy, retries=0)
+    def __init__(self, proxy: httpx.URL | None) -> None:
+        self.proxy = proxy
+        via = proxy and httpx.Proxy(proxy, ssl_context=tls() if proxy.scheme == "https" else None)
+        self._transport = httpx.HTTPTransport(verify=tls(), limits=_LIMITS, proxy=via, retries=0)
         self._socket: socket.socket | None = None
         self.wrote = False
         """Whether any of the current request may have left."""
@@ -43,7 +47,7 @@ class Lane:
         self, request: httpx.Request, seconds: float, stopped: Callable[[], bool]
     ) -> Iterator[httpx.Response]:
         self.wrote = self.cut = False
-        timeout = httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS))
+        timeout = httpx.Timeout(seconds, connect=min(seconds, CONNECT_SECONDS))
         request.extensions = {"timeout": timeout.as_dict(), "trace": self._trace}
         done = Signal()
         watch = Thread(
@@ -59,6 +63,8 @@ class Lane:
                 yield response
             finally:
                 response.close()
+        except SOCKSError:  # httpx lets it through
+            raise httpx.ProxyError("no SOCKS5 reply") from None
         finally:
             done.set()
             watch.join()
@@ -68,6 +74,8 @@ class Lane:
     def _trace(self, event: str, info: dict[str, Any]) -> None:
         if event.endswith(("connect_tcp.complete", "start_tls.complete")):
             self._socket = info["return_value"].get_extra_info("socket")
+        elif event.endswith("setup_socks5_connection.started") and info["auth"]:
+            info["auth"] = _Unlogged(info["auth"])
         elif event.endswith("send_request_headers.started"):
             self.wrote = self.wrote or info["request"].method != b"CONNECT"
 

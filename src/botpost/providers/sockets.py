@@ -3,16 +3,19 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from urllib.parse import urlsplit
+from typing import Any
 
-from websockets.exceptions import WebSocketException
+import httpx
+from python_socks import ProxyError, ProxyType
+from python_socks.sync import Proxy
+from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 from websockets.sync.connection import Connection
 
 from botpost.provider import MAX_PAYLOAD_BYTES, ProviderError
-from botpost.providers.http import is_loopback
 from botpost.providers.lane import TICK_SECONDS
 from botpost.providers.listening import FIRST_WAIT_SECONDS, Until, keep_going
+from botpost.providers.network import CONNECT_SECONDS, proxy_for, proxy_port, tls, unreachable
 
 # websockets logs the address, which holds a ticket, and every frame. This logger is outside the
 # logging tree, so no configuration turns that on.
@@ -49,17 +52,42 @@ def hold_socket(
     def step() -> None:
         began, address = time.monotonic(), dial()
         try:
-            with connect(
-                address,
-                proxy=None if is_loopback(urlsplit(address).hostname or "") else True,
-                max_size=MAX_PAYLOAD_BYTES,
-                close_timeout=1,
-                user_agent_header="botpost",
-                logger=_SILENT,
-            ) as connection:
+            with _open(address) as connection:
                 converse(Socket(connection, until))
         except (WebSocketException, OSError) as error:
             raise ProviderError(f"socket-lost ({type(error).__name__})") from None
         until.wait(began + FIRST_WAIT_SECONDS - time.monotonic())
 
     keep_going(name, until, step)
+
+
+def _open(address: str) -> Connection:
+    url = httpx.URL(address)
+    proxy = proxy_for(url)
+    try:
+        return connect(
+            address,
+            ssl=tls() if url.scheme == "wss" else None,
+            open_timeout=CONNECT_SECONDS,
+            max_size=MAX_PAYLOAD_BYTES,
+            close_timeout=1,
+            user_agent_header="botpost",
+            logger=_SILENT,
+            **_through(proxy, url),
+        )
+    except InvalidStatus as refusal:
+        raise ProviderError(f"socket-refused (http-{refusal.response.status_code})") from None
+    except (WebSocketException, ProxyError, OSError) as error:
+        raise unreachable(error, proxy) from None
+
+
+def _through(proxy: httpx.URL | None, url: httpx.URL) -> dict[str, Any]:
+    """The arguments that make `connect` use this proxy, and no setting that it finds itself."""
+    if proxy is None:
+        return {"proxy": None}
+    if proxy.scheme == "https":  # python-socks speaks no TLS to a proxy
+        return {"proxy": str(proxy), "proxy_ssl": tls()}
+    # websockets would send a password with its percent-escapes, which httpx decodes.
+    kind = ProxyType.HTTP if proxy.scheme == "http" else ProxyType.SOCKS5
+    tunnel = Proxy(kind, proxy.host, proxy_port(proxy), proxy.username, proxy.password, rdns=True)
+    return {"sock": tunnel.connect(url.host, url.port or 443, timeout=CONNECT_SECONDS)}

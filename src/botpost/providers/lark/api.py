@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote
 
-from botpost.providers.http import Http, TokenCache
+from botpost.providers.http import Http
 from botpost.providers.outcomes import ErrorTable, Failure, Reply, unreadable_reply
+from botpost.providers.tokens import TokenCache
 from botpost.providers.wire import obj, word
 
 LARK = "https://open.larksuite.com"
