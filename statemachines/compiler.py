@@ -4,7 +4,7 @@ Each event becomes a `transitions.Machine` that is fired once per cell. What it 
 as a `Step`, so a command pays for a dictionary lookup and the logic still exists only once.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from operator import itemgetter
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 from zlib import crc32
 
-from transitions import Machine
+from transitions import EventData, Machine, State
 
 from botpost import spec
 from botpost.errors import Refused
@@ -97,9 +97,30 @@ def default_spec() -> Spec:
     return Spec.load(spec_folder())
 
 
+class _QuietState(State):
+    def enter(self, event_data: EventData) -> None:
+        pass
+
+    def exit(self, event_data: EventData) -> None:
+        pass
+
+
+class _QuietMachine(Machine):
+    """`transitions` logs each entry, exit and callback at INFO, and a table has many cells.
+
+    Its logger belongs to the host. No state has callbacks, so entering and leaving only log.
+    """
+
+    state_cls = _QuietState
+
+    def callbacks(self, funcs: Iterable[Any], event_data: EventData) -> None:
+        for func in funcs:
+            self.callback(func, event_data)
+
+
 def _compile(machine: str, table: Table, event: str) -> Lookup:
     fired: list[str] = []
-    runner = Machine(states=list(table.states), initial=table.initial, auto_transitions=False)
+    runner = _QuietMachine(states=list(table.states), initial=table.initial, auto_transitions=False)
     for name, rule in table.on[event].items():
         runner.add_transition(
             trigger="fire",

@@ -1,6 +1,7 @@
 """What `transitions` does with a table is what its rules say."""
 
 import pytest
+from transitions import Machine
 
 from botpost.statemachines.compiler import Spec, Step, default_spec, rule_code, spec_folder
 from botpost.statemachines.loader import SpecError
@@ -79,3 +80,14 @@ def test_each_cell_of_the_real_spec_compiles_to_its_rule(machine):
                 found = default_spec().step(f"{machine}.{event}", cell.state, cell.facts)
                 assert found.rule == f"{machine}.{event}.{name}"
                 assert (found.target, found.effects) == (rule.to or cell.state, rule.do)
+
+
+def test_compiling_logs_nothing_and_leaves_the_hosts_machines_their_log(caplog):
+    caplog.set_level("INFO")
+    spec = Spec.load(spec_folder())
+    for machine, table in spec.tables.items():
+        for event in table.on:
+            assert spec[f"{machine}.{event}"]
+    assert caplog.messages == []
+    Machine(states=["off", "on"], initial="off").to_on()
+    assert {record.name for record in caplog.records} == {"transitions.core"}
