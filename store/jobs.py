@@ -1,7 +1,7 @@
 """A job: one call of a command, on its way into a transaction that others may share."""
 
 from collections.abc import Callable, Collection
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from botpost.errors import Refused
 from botpost.store.engines.base import Scope
@@ -9,11 +9,14 @@ from botpost.store.transaction import Tx
 
 T = TypeVar("T")
 
+_SKIPPED = object()
+
 
 class Job(Generic[T]):
     foresee: Callable[..., None] | None = None
     """Tells a remote connection what the command will read. It gets the command's arguments."""
     outcome: Any
+    """All that a run leaves on the job. A job can run again, and each run replaces it."""
     report: Callable[[list["Job[Any]"]], None]
     """Tells the waiters. Jobs with the same one are reported in one call."""
     waiter: Any
@@ -26,17 +29,21 @@ class Job(Generic[T]):
         operator: str | None = None,
         skip_locked: bool = False,
     ) -> None:
-        """With `skip_locked`, a scope that is taken gives None, and sets `skipped`."""
-        self.skip_locked, self.skipped = skip_locked, False
+        """With `skip_locked`, a scope that is taken gives None, and the job is `skipped`."""
+        self.skip_locked = skip_locked
         self.command = command
         self.args = args
         self.scope = scope
         self.operator = operator
 
+    @property
+    def skipped(self) -> bool:
+        return self.outcome is _SKIPPED
+
     def result(self) -> T:
         if isinstance(self.outcome, BaseException):
             raise self.outcome
-        outcome: T = self.outcome
+        outcome: T = cast(T, None) if self.skipped else self.outcome
         return outcome
 
 
@@ -56,7 +63,7 @@ def run(tx: Tx, job: Job[Any]) -> None:
     """A refusal that wrote nothing leaves the transaction fit for the other jobs."""
     locked = tx.connection.locked
     if job.skip_locked and locked is not None and any(c not in locked for c in job.scope or ()):
-        job.outcome, job.skipped = None, True
+        job.outcome = _SKIPPED
         return
     writes, tx.operator = tx.writes, job.operator
     try:
