@@ -1,15 +1,15 @@
 """The handles, awaited. Each call is the blocking handle's own, so no logic is here."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Self, TypeVar
 
-from botpost.aio.bridge import Awaited, awaited, awaited_as, commit
+from botpost.aio.bridge import Awaited, Threads, awaited, awaited_as, awaited_to_end, commit
 from botpost.aio.transfers import awaited_transfer
 from botpost.events import Event
 from botpost.handles import account, actors, operator, turn
 from botpost.provider import Capabilities
-from botpost.results import ContextItem, Ingested, Source
+from botpost.results import Attempt, ContextItem, Ingested, Source
+from botpost.store.commands import unused
 
 _A = TypeVar("_A", bound=account.Account)
 _O = TypeVar("_O", bound=operator.Operator)
@@ -42,11 +42,17 @@ class _Bridge(Awaited[_A]):
     cursor = awaited(account.Account.cursor)
     show = awaited(account.Account.show)
     refresh = awaited(account.Account.refresh)
-    next_attempt = awaited(account.Account.next_attempt)
-    record = awaited(account.Account.record)
+    record = awaited_to_end(account.Account.record)
+
+    async def next_attempt(self) -> Attempt | None:
+        return await self._threads.take(self.sync.next_attempt, self._give_back)
+
+    def _give_back(self, attempt: Attempt) -> None:
+        self.sync._write(unused.give_back, attempt, scope=(attempt.outgoing.route.conversation,))
 
     async def consume(self) -> "Consumer":
-        return Consumer(await self._run(self.sync.consume), self._threads)
+        held = await self._threads.take(self.sync.consume, account.Consumer.release)
+        return Consumer(held, self._threads)
 
 
 class Account(_Bridge[account.Account]):
@@ -55,7 +61,7 @@ class Account(_Bridge[account.Account]):
 
 class Consumer(_Bridge[account.Consumer]):
     renew = awaited(account.Consumer.renew)
-    release = awaited(account.Consumer.release)
+    release = awaited_to_end(account.Consumer.release)
 
     async def __aenter__(self) -> Self:
         return self
@@ -86,7 +92,7 @@ class Assignment(Awaited[actors.Assignment]):
 
 
 class Turn(Awaited[turn.Turn]):
-    def __init__(self, handle: turn.Turn, threads: ThreadPoolExecutor) -> None:
+    def __init__(self, handle: turn.Turn, threads: Threads) -> None:
         super().__init__(handle, threads)
         self.id, self.tries, self.bot = handle.id, handle.tries, handle.bot
         self.account, self.conversation = handle.account, handle.conversation
@@ -109,9 +115,9 @@ class Turn(Awaited[turn.Turn]):
     workspace = awaited(turn.Turn.workspace)
     observe = awaited(turn.Turn.observe)
     renew = awaited(turn.Turn.renew)
-    finish = awaited(turn.Turn.finish)
-    fail = awaited(turn.Turn.fail)
-    release = awaited(turn.Turn.release)
+    finish = awaited_to_end(turn.Turn.finish)
+    fail = awaited_to_end(turn.Turn.fail)
+    release = awaited_to_end(turn.Turn.release)
 
 
 class Operating(Awaited[_O]):

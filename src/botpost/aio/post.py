@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 from functools import partial, wraps
 from typing import Any, ParamSpec, Self, Unpack
 
 from botpost import post
-from botpost.aio.bridge import awaited, awaited_as, new_threads
+from botpost.aio.bridge import Threads, awaited, awaited_as
 from botpost.aio.handles import (
     Account,
     Assignment,
@@ -19,6 +19,7 @@ from botpost.aio.handles import (
 )
 from botpost.errors import Refused
 from botpost.handles import actors, turn
+from botpost.results import Dispatched
 from botpost.runtime import serving
 from botpost.runtime.handlers import Handlers, Home
 from botpost.runtime.serving import Options, stopped_by_signals
@@ -27,12 +28,8 @@ from botpost.store.database import Commit
 P = ParamSpec("P")
 
 
-def _turn(claimed: turn.Turn | None, threads: ThreadPoolExecutor) -> Turn | None:
-    return Turn(claimed, threads) if claimed else None
-
-
 def _session(
-    session: actors.Orchestrator | actors.Assignment, threads: ThreadPoolExecutor
+    session: actors.Orchestrator | actors.Assignment, threads: Threads
 ) -> Orchestrator | Assignment:
     if isinstance(session, actors.Assignment):
         return Assignment(session, threads)
@@ -90,10 +87,18 @@ class Post(Operating[post.Post]):
     orchestrator = awaited_as(Orchestrator, post.Post.orchestrator)
     session = awaited_as(_session, post.Post.session)
 
-    claim = awaited_as(_turn, post.Post.claim)
-    dispatch = awaited(post.Post.dispatch)
     sweep = awaited(post.Post.sweep)
     recover = awaited(post.Post.recover)
+
+    async def claim(self, bot: str | None = None) -> Turn | None:
+        """Start the next turn of this bot, or of any. None if nothing is ready."""
+        claimed = await self._threads.take(partial(self.sync.claim, bot), turn.Turn.release)
+        return Turn(claimed, self._threads) if claimed else None
+
+    async def dispatch(self) -> Dispatched | None:
+        """Run the outbox until a connected provider has been called once, or nothing is due."""
+        # Nothing is given back, but a send that has begun is recorded before the store closes.
+        return await self._threads.take(self.sync.dispatch, lambda _dispatched: None)
 
     async def serve(self, handler: Handlers, **options: Unpack[Options]) -> None:
         """An async handler runs on this loop. Cancelling the call shuts down cleanly."""
@@ -117,7 +122,11 @@ class Post(Operating[post.Post]):
         return self.sync.listen(on_loop)
 
     async def close(self) -> None:
-        await self._run(self.sync.close)
+        await self._threads.run(self._close, lambda _done: None)
+
+    def _close(self) -> None:
+        wait(self._threads.unawaited.copy())
+        self.sync.close()
         self._threads.shutdown(wait=False)
 
     async def __aenter__(self) -> Self:
@@ -137,7 +146,12 @@ class Opening:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Post:
-        self._post = Post(await asyncio.to_thread(self._open_blocking), new_threads())
+        threads = Threads()
+        try:
+            self._post = Post(await threads.take(self._open_blocking, post.Post.close), threads)
+        except BaseException:
+            threads.shutdown(wait=False)
+            raise
         return self._post
 
     async def __aexit__(self, *_error: object) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
@@ -11,7 +10,7 @@ from threading import Thread
 from typing import Any, NamedTuple
 
 from botpost.aio import handles as awaited
-from botpost.aio.bridge import new_threads
+from botpost.aio.bridge import Threads
 from botpost.errors import invalid
 from botpost.handles.turn import Turn
 from botpost.runtime.loop import Loop, ignore, log
@@ -31,7 +30,7 @@ class Home(NamedTuple):
     """Where async handlers run, and the threads that their awaited calls use."""
 
     loop: asyncio.AbstractEventLoop
-    threads: ThreadPoolExecutor
+    threads: Threads
 
 
 def _is(kind: Callable[[object], bool], handler: object) -> bool:
@@ -108,7 +107,7 @@ class Caller:
             task.cancel()
 
     def _own_home(self) -> Home:
-        home, closing = Home(asyncio.new_event_loop(), new_threads()), asyncio.Event()
+        home, closing = Home(asyncio.new_event_loop(), Threads()), asyncio.Event()
 
         def run() -> None:
             with asyncio.Runner(loop_factory=lambda: home.loop) as runner:
