@@ -16,7 +16,7 @@ from botpost.providers.slack import Slack
 
 TOKEN, APP_TOKEN, SIGNING_SECRET = "xoxb-bot-s3cret", "xapp-app-s3cret", "signing-s3cret"
 SELF, BOT_ID, TEAM = "UADA", "BADA", "T1"
-SCOPES = "chat:write,channels:history,im:history,files:read,files:write"
+SCOPES = "chat:write,channels:history,im:history,files:read,files:write,users:read"
 LISTING_SCOPES = SCOPES + ",channels:read,im:read"
 
 
@@ -43,6 +43,10 @@ class SlackServer(LoopbackServer):
         self.page_size = 1000
         self.channels = {"C1": [], "D1": []}
         self.files = {}  # id -> (info, bytes)
+        self.people = set()  # any other user who posts through an app is its bot
+        self.teams = None  # for an organization's token: workspace -> its channels
+        self.refused = {}  # a channel, or a thread's root -> the error that reading it gives
+        self.cursors_expire = False
         self.sockets = []
         self.acknowledged = []
         self._numbers = itertools.count(1)
@@ -68,7 +72,14 @@ class SlackServer(LoopbackServer):
         return message | {"channel": channel, "channel_type": kind, "event_ts": message["ts"]}
 
     def delete(self, ts, channel="C1"):
-        self.channels[channel] = [m for m in self.channels[channel] if m["ts"] != ts]
+        """A root that has replies leaves a tombstone."""
+        messages = self.channels[channel]
+        for message in [m for m in messages if m["ts"] == ts]:
+            if any(m.get("thread_ts") == ts != m["ts"] for m in messages):
+                message.pop("files", None)
+                message |= {"subtype": "tombstone", "user": "USLACKBOT", "text": "Deleted."}
+            else:
+                messages.remove(message)
 
     def host(self, name, data=b""):
         file_id = f"F{next(self._numbers)}"
@@ -89,19 +100,46 @@ class SlackServer(LoopbackServer):
         if area == "upload":
             self.files[name] = (self.files[name][0], request.body)
             return Answer(b"OK - %d" % len(request.body))
+        if area == "sign":
+            return Answer(b"<html>Sign in</html>", headers={"Content-Type": "text/html"})
         if area == "files":
             if request.token != TOKEN:
                 return Answer(status=302, headers={"Location": f"{self.url}/sign/in"})
             return Answer(self.files[name][1], headers={"Content-Type": "text/plain"})
         if request.token != (APP_TOKEN if name == "apps.connections.open" else TOKEN):
             return error("invalid_auth")
-        result = getattr(self, "_" + name.replace(".", "_"))(arguments(request))
+        method, given = getattr(self, "_" + name.replace(".", "_"), None), arguments(request)
+        if method is None:
+            return error("unknown_method")
+        if given.get("cursor") and self.cursors_expire:
+            return error("invalid_cursor")
+        if name.startswith("conversations."):
+            if given["channel"] not in self.channels:
+                return error("channel_not_found")
+            if code := self.refused.get(given["channel"]) or self.refused.get(given.get("ts")):
+                return error(code)
+        result = method(given)
         if isinstance(result, Answer):
             return result
         return Answer({"ok": True, **result}, headers={"X-OAuth-Scopes": self.scopes})
 
     def _auth_test(self, _):
-        return {"team_id": TEAM, "user_id": SELF, "bot_id": BOT_ID}
+        organization = {"team_id": "E1", "enterprise_id": "E1", "is_enterprise_install": True}
+        where = organization if self.teams else {"team_id": TEAM}
+        return where | {"user_id": SELF, "bot_id": BOT_ID}
+
+    def _auth_teams_list(self, given):
+        return self._page([{"id": team} for team in self.teams or [TEAM]], given, "teams")
+
+    def _users_info(self, given):
+        if "users:read" not in self.scopes:
+            return error("missing_scope")
+        return {"user": {"id": given["user"], "is_bot": given["user"] not in self.people}}
+
+    def _conversations_info(self, given):
+        if "channels:read" not in self.scopes:
+            return error("missing_scope")
+        return {"channel": {"id": given["channel"], "is_member": True}}
 
     def _chat_postMessage(self, given):
         if given["channel"] not in self.channels:
@@ -115,28 +153,34 @@ class SlackServer(LoopbackServer):
         asked = [kinds.get(kind, ("", "none")) for kind in given["types"].split(",")]
         if any(scope not in self.scopes for _, scope in asked):
             return error("missing_scope")
-        listed = [{"id": id} for id in self.channels if id[0] in dict(asked)]
-        page = self._page(listed, given)
-        return {"channels": page.pop("messages"), **page}
+        if self.teams and "team_id" not in given:
+            return error("missing_argument")
+        joined = self.teams[given["team_id"]] if self.teams else self.channels
+        return self._page([{"id": id} for id in joined if id[0] in dict(asked)], given, "channels")
 
     def _conversations_history(self, given):
-        top = [m for m in self.channels[given["channel"]] if m.get("thread_ts", m["ts"]) == m["ts"]]
+        top = [
+            m
+            for m in self.channels[given["channel"]]
+            if m.get("thread_ts", m["ts"]) == m["ts"] or m.get("subtype") == "thread_broadcast"
+        ]
         return self._page(_within(top, given)[::-1], given)
 
     def _conversations_replies(self, given):
+        """A root's `ts` gives its thread, and a reply's gives that reply."""
         messages = self.channels[given["channel"]]
         thread = [m for m in messages if given["ts"] in (m["ts"], m.get("thread_ts"))]
         if not thread:
             return error("thread_not_found")
         return self._page(thread[:1] + _within(thread[1:], given), given)
 
-    def _page(self, messages, given):
+    def _page(self, messages, given, field="messages"):
         start = int(given.get("cursor", 0))
         end = start + min(int(given.get("limit", 100)), self.page_size)
         hidden = () if given.get("include_all_metadata") == "true" else ("metadata",)
         page = [{k: v for k, v in m.items() if k not in hidden} for m in messages[start:end]]
         cursor = str(end) if end < len(messages) else ""
-        return {"messages": page, "response_metadata": {"next_cursor": cursor}}
+        return {field: page, "response_metadata": {"next_cursor": cursor}}
 
     def _files_info(self, given):
         known = self.files.get(given["file"])
