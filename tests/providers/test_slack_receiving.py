@@ -13,8 +13,11 @@ from botpost.errors import InvalidInput, Refused
 from botpost.events import File, Retraction, Unreadable
 from botpost.provider import ProviderError, Route
 from botpost.providers.slack import Slack
+from botpost.providers.slack.api import WebApi
 
 THROTTLED = Answer({"ok": False, "error": "ratelimited"}, 429, {"Retry-After": "60"})
+EMPTY = Answer({"ok": True, "messages": []})
+DOMAINS = ("slack.com", "slack-gov.com")
 
 
 @pytest.fixture
@@ -195,14 +198,41 @@ def test_a_fetched_copy_equals_the_delivered_one_until_it_changes(server, slack,
         assert slack.fetch(route) == [Retraction(conversation="C1", id=route.message)]
 
 
-@pytest.mark.parametrize(
-    "answer",
-    [Answer({"ok": True}), Answer({"ok": True, "messages": [], "is_limited": True}), error("no")],
-)
+@pytest.mark.parametrize("answer", [Answer({"ok": True}), error("no"), error("not_in_channel")])
 def test_a_failed_fetch_is_no_retraction(server, slack, answer):
     server.fail("history", answer)
     with pytest.raises(ProviderError):
         slack.fetch(Route("C1", server.say("hi")["ts"]))
+
+
+def test_a_reply_is_fetched_without_its_thread_and_under_a_deleted_root(server, slack):
+    root = server.say("root")["ts"]
+    reply = server.say("reply", thread_ts=root)["ts"]
+    server.delete(root)
+    for thread in (None, root, "1.000001"):
+        [found] = slack.fetch(Route("C1", reply, thread=thread))
+        assert (found.text, found.thread) == ("reply", root)
+    server.delete(reply)
+    assert slack.fetch(Route("C1", reply)) == [Retraction(conversation="C1", id=reply)]
+
+
+@pytest.mark.parametrize("in_thread", [False, True])
+@pytest.mark.parametrize(
+    "answer", [EMPTY, THROTTLED, error("method_not_supported_for_channel_type")]
+)
+def test_a_listing_that_lacks_a_message_is_no_retraction(server, slack, in_thread, answer):
+    root = server.say("root")["ts"]
+    reply = server.say("reply", thread_ts=root)["ts"]
+    server.fail("replies", *[EMPTY] * in_thread, answer)
+    with pytest.raises(ProviderError):
+        slack.fetch(Route("C1", reply, thread=root if in_thread else None))
+
+
+@pytest.mark.parametrize("thread", [None, "1.000001"])
+def test_a_message_that_the_plan_hides_is_no_retraction(server, slack, thread):
+    server.fail("history", Answer({"ok": True, "messages": [], "is_limited": True}))
+    with pytest.raises(ProviderError, match="hidden-by-plan"):
+        slack.fetch(Route("C1", "1.000002", thread=thread))
 
 
 @pytest.mark.parametrize("in_thread", [False, True])
@@ -272,13 +302,25 @@ def test_only_the_file_itself_is_downloaded_and_only_from_slack(server, slack):
     file = File(id=hosted["id"], name="data.csv")
     for answer, reason in [
         (Answer(b"<html>", headers={"Content-Type": "text/html; charset=utf-8"}), "sign-in-page"),
+        (Answer(b"", 302, {"Location": "/sign/in"}), "sign-in-page"),
         (Answer(b"", 302, {"Location": "https://other.invalid/"}), "redirected"),
     ]:
         server.fail("/files/", answer)
         with pytest.raises(ProviderError, match=reason):
             next(slack.download(route, file))
+    server.fail("/files/", Answer(b"", 302, {"Location": f"/files/{file.id}?origin=1"}))
+    assert b"".join(slack.download(route, file)) == b"1,2"
     with SlackServer() as other:
         hosted["url_private_download"] = f"{other.url}/files/F1"
         with pytest.raises(ProviderError, match="foreign-host"):
             next(slack.download(route, file))
         assert other.requests == []
+
+
+@pytest.mark.parametrize(("domain", "other"), [DOMAINS, DOMAINS[::-1]])
+def test_a_token_stays_within_its_own_slack(domain, other):
+    own = WebApi("xoxb-made-up", f"https://{domain}/api", 1).http.own  # calls nothing
+    for address in ("wss://wss-primary.{}/link", "https://files.{}/a"):
+        assert own(address.format(domain))
+        with pytest.raises(ProviderError, match="foreign-host"):
+            own(address.format(other))

@@ -110,6 +110,34 @@ def test_a_failed_send_is_sorted_and_not_repeated(server, slack, fault, outcome)
     assert len(server.requests) == 1
 
 
+PASSING = "message_limit_exceeded org_login_required team_added_to_org request_timeout"
+FINAL = """
+    accesslimited app_access_restricted attachment_payload_limit_exceeded blocked_file_type
+    channels_limit_exceeded deprecated_endpoint duplicate_message_not_found enterprise_is_restricted
+    file_type_not_allowed file_uploads_except_images_disabled invalid_arg_name invalid_blocks
+    invalid_charset invalid_post_type metadata_must_be_sent_from_app method_deprecated
+    missing_argument missing_file_data missing_post_type missing_scope msg_blocks_too_long
+    posting_to_channel_denied send_on_behalf_not_allowed slack_connect_blocked_file_type
+    slack_connect_lists_sharing_blocked team_not_found too_many_attachments
+    two_factor_setup_required user_is_external_guest
+"""
+PARTLY_DONE = "internal_error fatal_error service_unavailable file_update_failed"
+
+
+@pytest.mark.parametrize(
+    ("codes", "outcome"),
+    [(PASSING, NotSent), (FINAL, Rejected), (PARTLY_DONE, Unknown)],
+    ids=["passing", "final", "partly-done"],
+)
+def test_each_documented_error_is_sorted_by_what_it_proves(
+    server, slack, file_reply, codes, outcome
+):
+    for code in codes.split():
+        server.fail("/api/", error(code), error(code))
+        assert slack.send(Outgoing("k1", Route("C1"), "hi")) == outcome(code)
+        assert slack.send(file_reply, "F1") == outcome(code)
+
+
 def test_a_dropped_response_is_unknown_and_history_has_the_key(server, slack):
     server.fail("postMessage", DROP)
     assert slack.send(Outgoing("k1", Route("C1"), "a < b")) == Unknown("disconnected")

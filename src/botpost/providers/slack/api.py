@@ -1,5 +1,6 @@
 """Slack's Web API: its error codes, its rate limits, and reading messages."""
 
+import re
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -14,22 +15,46 @@ SlackMessage = Mapping[str, Any]
 
 _PAGE = 200
 _MAX_PAGES = 25
+_GOV_SLACK = re.compile(r"https://([\w-]+\.)*slack-gov\.com(:443)?(/|$)", re.IGNORECASE)
 
-# `internal_error`, `fatal_error` and `service_unavailable` are left out on purpose: Slack says
-# that the call may have partly happened.
+TOKEN_ERRORS = ("not_authed", "invalid_auth", "token_revoked", "token_expired", "account_inactive")
+THROTTLED = ("ratelimited", "rate_limited", "http-429")
+
+# Every error in the references of the methods that the adapter calls, but for those after which
+# the call may have partly happened: `internal_error`, `fatal_error`, `service_unavailable` and
+# `file_update_failed`.
 ERRORS = ErrorTable(
     code=lambda reply: reply.data.get("error") if reply.data.get("ok") is False else None,
-    not_sent=("ratelimited", "rate_limited"),
+    not_sent=(
+        *THROTTLED,
+        *("message_limit_exceeded", "org_login_required", "team_added_to_org"),
+        "request_timeout",  # the request's body arrived cut short
+    ),
     rejected=(
-        *("not_authed", "invalid_auth", "token_revoked", "token_expired", "account_inactive"),
-        *("missing_scope", "not_allowed_token_type", "no_permission", "access_denied"),
-        *("ekm_access_denied", "team_access_not_granted", "restricted_action*"),
-        *("channel_not_found", "not_in_channel", "is_archived", "invalid_channel"),
-        *("messages_tab_disabled", "thread_not_found", "cannot_reply_to_message"),
-        *("no_text", "msg_too_long", "invalid_arguments", "invalid_ts_*"),
-        *("invalid_metadata_*", "metadata_too_large"),
-        *("file_not_found", "file_deleted", "not_visible", "file_uploads_disabled"),
-        *("file_upload_size_restricted", "posting_to_channel_denied", "storage_limit_reached"),
+        *TOKEN_ERRORS,
+        # The app may not do this.
+        *("not_allowed_token_type", "no_permission", "access_denied", "accesslimited", "is_bot"),
+        *("app_access_restricted", "ekm_access_denied", "enterprise_is_restricted"),
+        *("team_access_not_granted", "team_not_found", "forbidden_team", "user_is_external_guest"),
+        *("two_factor_setup_required", "restricted_action*", "slack_connect_*"),
+        # Not in this conversation or thread.
+        *("channel_not_found", "not_in_channel", "is_archived", "channel_is_limited_access"),
+        *("messages_tab_disabled", "posting_to_*", "cannot_reply_to_message", "thread_not_found"),
+        *("channel_type_not_supported", "method_not_supported_for_channel_type"),
+        *("message_not_found", "user_not_found", "user_not_visible"),
+        # Not this request.
+        *("invalid_*", "missing_*", "insecure_request", "unknown_method", "method_deprecated"),
+        *("deprecated_endpoint", "as_user_not_supported", "send_on_behalf_not_allowed", "draft_*"),
+        *("duplicate_channel_not_found", "duplicate_message_not_found", "channels_limit_exceeded"),
+        "agent_prompt_display_not_allowed",
+        # Not this content.
+        *("no_text", "msg_too_long", "msg_blocks_too_long", "markdown_text_conflict"),
+        *("metadata_too_large", "metadata_must_be_sent_from_app", "too_many_contact_cards"),
+        *("too_many_attachments", "attachment_payload_limit_exceeded"),
+        # Not this file.
+        *("file_not_found", "file_deleted", "not_visible", "file_uploads_*", "blocked_file_type"),
+        *("file_type_not_allowed", "file_upload_size_restricted", "storage_limit_reached"),
+        *("snippet_too_large", "unknown_snippet_type", "unknown_subtype", "alt_txt_too_large"),
         *("http-401", "http-403", "http-404"),
     ),
 )
@@ -37,7 +62,7 @@ ERRORS = ErrorTable(
 
 class WebApi:
     def __init__(self, token: str, base_url: str, timeout: float) -> None:
-        hosts = (".slack.com",)
+        hosts = (".slack-gov.com",) if _GOV_SLACK.match(base_url) else (".slack.com",)
         self.http = Http(base_url, ERRORS, hosts=hosts, timeout=timeout)
         self._token = token
         self._held_until: dict[object, float] = {}
@@ -82,22 +107,44 @@ class WebApi:
         own = self.http.own(address)
         return self.http.download(own, token=self._token, inspect=refuse_sign_in_page)
 
-    def message(
-        self, channel: str, ts: str, thread: str | None, *, timeout: float | None = None
-    ) -> SlackMessage | None:
-        """One message as it is now, or None if it has been deleted."""
-        # A thread's listing begins with its root, whatever the bounds, so one is not enough.
-        bounds = {"oldest": ts, "latest": ts, "inclusive": "true", "limit": 2}
-        try:
-            data = self._list(channel, thread, bounds, timeout)
-        except Failure as failure:
-            if failure.code == "thread_not_found":
-                return None
-            raise
-        found = next((m for m in map(obj, data["messages"]) if m.get("ts") == ts), None)
-        if found is None and data.get("is_limited"):  # hidden by the plan, which is no deletion
+    def message(self, channel: str, ts: str, thread: str | None) -> SlackMessage | None:
+        """One message as it is now, or None if Slack says that there is no such message.
+
+        A listing that lacks it proves nothing: a channel's has no replies, and a page can be short.
+        """
+        in_channel: Mapping[str, Any] | None = None
+        if thread is None:
+            in_channel = self._at(channel, None, ts)
+            if found := _pick(in_channel, ts):
+                return found
+        for root in dict.fromkeys((thread or ts, ts)):  # a reply is also listed under its own `ts`
+            try:
+                listing = self._at(channel, root, ts)
+            except Failure as failure:
+                if failure.code not in ("thread_not_found", "message_not_found"):
+                    raise
+                continue
+            if found := _pick(listing, ts):
+                return found
+            if root == ts:
+                raise ProviderError("not-returned")
+        in_channel = in_channel or self._at(channel, None, ts)
+        found = _pick(in_channel, ts)
+        if found is None and in_channel.get("is_limited"):
             raise ProviderError("hidden-by-plan", permanent=True)
         return found
+
+    def glance(
+        self, channel: str, ts: str, thread: str | None, timeout: float
+    ) -> SlackMessage | None:
+        """A message if one call finds it. None does not mean that it was deleted."""
+        return _pick(self._at(channel, thread, ts, timeout), ts)
+
+    def _at(
+        self, channel: str, thread: str | None, ts: str, timeout: float | None = None
+    ) -> Mapping[str, Any]:
+        bounds = {"oldest": ts, "latest": ts, "inclusive": "true", "limit": _PAGE}
+        return self._list(channel, thread, bounds, timeout)
 
     def newest(
         self, channel: str, thread: str | None, after: str | None, limit: int
@@ -138,6 +185,10 @@ class WebApi:
             data={name: value for name, value in form.items() if value is not None},
             timeout=timeout,
         ).data
-        if not isinstance(data.get("messages"), list):  # must not pass for "deleted"
+        if not isinstance(data.get("messages"), list):
             raise unreadable_reply()
         return data
+
+
+def _pick(listing: Mapping[str, Any], ts: str) -> SlackMessage | None:
+    return next((m for m in map(obj, listing["messages"]) if m.get("ts") == ts), None)

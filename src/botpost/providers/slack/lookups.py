@@ -21,7 +21,7 @@ class Lookups:
     def __init__(self, api: WebApi) -> None:
         @lru_cache(_REMEMBERED)
         def root_files(channel: str, root: str) -> tuple[File, ...]:
-            message = api.message(channel, root, None, timeout=_SECONDS)
+            message = api.glance(channel, root, None, _SECONDS)
             return files_of(message or {}, root, self.file_name)
 
         @lru_cache(_REMEMBERED)
@@ -50,7 +50,7 @@ class Lookups:
     def with_key(self, echo: Message, decoder: Decoder) -> Message:
         """Events may come without their metadata's payload. The Web API still has it."""
         try:
-            stored = self._api.message(echo.conversation, echo.id, echo.thread, timeout=_SECONDS)
+            stored = self._api.glance(echo.conversation, echo.id, echo.thread, _SECONDS)
         except ProviderError as error:
             log.warning("slack: an echo's send key was not looked up (%s)", error.reason)
             return echo
