@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-slow test-live test-postgres mutate soak bench bench-quick bench-docs docs migration
+.PHONY: demo test lint test-slow test-live test-postgres mutate soak bench bench-quick bench-docs docs fixture
 
 # Each stamp stands for an environment with one set of extras.
 $(BIN)/python:
@@ -71,7 +71,5 @@ docs: .venv/dev.stamp
 	$(BIN)/botpost spec diagrams
 	$(BIN)/python docs/reference.py
 
-migration: .venv/dev.stamp
-	$(BIN)/python -m botpost.store.migrations.baseline
-	$(BIN)/ruff format --quiet store/migrations
+fixture: .venv/dev.stamp
 	$(BIN)/python -m tests.operations.every_state

@@ -117,14 +117,14 @@ def claim_behind_backlog(host, count):
 
 
 def claim_from_backlog(host, count):
-    """Every conversation is topped up first, so that each turn takes its full share."""
+    """Every conversation is topped up first, so that each turn chooses from a full share."""
     share = botpost.Policy().turn_sources
     host.hold_backlog(False)
     host.account.ingest_many(
         host.message(conversation=name) for name in stores.CONVERSATIONS for _ in range(share)
     )
     for turn in (yield [partial(host.post.claim, stores.BOT)] * count):
-        assert len(turn.messages) == share
+        assert len({message.sender for message in turn.messages}) == 1
         turn.finish()
 
 

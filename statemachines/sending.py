@@ -34,14 +34,14 @@ def past(progress: Progress) -> str:
 
 
 def tries(progress: Progress, policy: Policy) -> str:
-    return "left" if progress.tries < policy.send_tries else "spent"
+    return "left" if policy.send_tries is None or progress.tries < policy.send_tries else "spent"
 
 
 def repeat(progress: Progress, policy: Policy, now: float, window_seconds: float) -> str:
     """Whether the provider would still know the key when the slowest request reached it."""
     began = now if progress.doubted_at is None else progress.doubted_at
     inside = began <= now and now + policy.attempt_seconds < began + window_seconds
-    return "safe" if inside and progress.tries < policy.send_tries else "unsafe"
+    return "safe" if inside and tries(progress, policy) == "left" else "unsafe"
 
 
 def part(progress: Progress, number: int) -> str:

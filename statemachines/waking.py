@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from botpost.policy import Trigger, Wake, WakePolicy
 
+ADDRESSING = frozenset(("human-dm", "bot-dm", "mention", "reply", "report"))
+"""The reasons for an Admission that mean that somebody waits for an answer."""
+
 _QUIET_WINDOWS = 10
 """A burst that never pauses still gets its turn after this many quiet windows."""
 
@@ -50,6 +53,25 @@ def schedule(
         burst_at = now if burst_at is None else burst_at
         due_at = min(now + policy.quiet_seconds, burst_at + policy.quiet_seconds * _QUIET_WINDOWS)
     return Wakeup(min(oldest, message), due_at, digested, burst_at)
+
+
+def sharing(messages: Iterable[tuple[str, bool]]) -> list[bool]:
+    """Which of a provider's waiting messages share the oldest one's turn.
+
+    Each is given as its sender, and whether it addresses the bot. One that does shares a turn
+    only with the same sender's, because a reply takes one route.
+    """
+    senders, asked, taken = set[str](), False, []
+    for sender, addresses in messages:
+        taken.append(senders <= {sender} or not (asked or addresses))
+        if taken[-1]:
+            senders.add(sender)
+            asked |= addresses
+    return taken
+
+
+def retry_seconds(first_wait: float, tries: int) -> float:
+    return first_wait * (10 if tries > 1 else 1)
 
 
 def spend(newest_first: Iterable[str], characters: int) -> Iterator[str]:

@@ -13,6 +13,7 @@ from queue import SimpleQueue
 from threading import Event, Lock, Thread, current_thread
 from typing import Any, TypeVar
 
+from botpost.policy import Policy
 from botpost.results import Ingested
 from botpost.statemachines.compiler import Step
 from botpost.store import schema
@@ -56,6 +57,8 @@ class Database:
     def __init__(self, engine: Engine, setting: Setting, *, create: bool = True) -> None:
         self.engine = engine
         self.setting = setting
+        self.policy = Policy()
+        """As the latest transaction of this process saw it."""
         self.listeners: list[Callable[[Commit], None]] = []
         self.recent: dict[Hashable, Ingested | None] = {}
         """Answers to recent deliveries, for as long as the epoch stays."""
@@ -98,6 +101,7 @@ class Database:
     def _on_snapshot(self, reader: Session, query: Callable[..., T], args: tuple[Any, ...]) -> T:
         connection, cache = reader
         tx = Tx(connection, cache, self.setting, connection.begin_read())
+        self.policy = tx.policy
         try:
             return query(tx, *args)
         finally:
@@ -215,6 +219,7 @@ class Database:
                 connection.close()
 
     def _remember(self, tx: Tx) -> None:
+        self.policy = tx.policy
         if (epoch := (tx.epoch, tx.connection.session)) != self._epoch:
             self._epoch, self.recent, self.less_recent = epoch, {}, {}
         if tx.recent and "authority" not in tx.signals:

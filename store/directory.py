@@ -5,7 +5,7 @@ So no write rests on authority that another process has revoked.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,7 @@ LOCAL = 0
 """The account of a Channel."""
 
 _DEFAULT_WAKE_POLICY = WakePolicy()
+_STANDING = {"active": "granted", "suspended": "suspended"}
 
 
 def not_found(kind: str, name: object) -> Refused:
@@ -60,9 +61,14 @@ class Binding:
     self_id: str
     order: Order
     connected_at: float
+    decoded_before: int
+    """The last event that an earlier version of its adapter decoded."""
+    suspension: str | None
     grants: dict[tuple[str, str], Row] = field(default_factory=dict)
     standing: dict[str, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
-    """By kind and conversation: `granted` or `revoked`, for each Grant that says something."""
+    """By kind and conversation: `granted`, `suspended` or `revoked`, where a Grant says so."""
+    suspended: bool = False
+    """Whether any of its Grants is."""
     humans: dict[str, Actor] = field(default_factory=dict)
     precedents: dict[Any, Any] = field(default_factory=dict)
 
@@ -71,6 +77,18 @@ class Binding:
             return "revoked"
         standing = self.standing[kind]
         return standing.get(conversation) or standing.get(EVERY, "no-grant")
+
+    def reception(self, conversation: str) -> str:
+        """The `authority` fact of ingress."""
+        authority = self.authority(conversation)
+        if authority != "suspended":
+            return authority
+        return "restored" if self.suspension == "restore" else "revoked"
+
+    def awaits_approval(self, conversations: Iterable[str] | None) -> bool:
+        """Whether a changed fingerprint has suspended the Grant of one of these, or else of any."""
+        names = self.standing["receive"] if conversations is None else conversations
+        return self.suspension != "restore" and "suspended" in map(self.authority, names)
 
     def holds(self, conversation: str, kind: str = "receive", since: int | None = None) -> bool:
         """Whether authority stands, and has stood without a break since that epoch."""
@@ -93,6 +111,7 @@ class Directory:
         (store,) = rows(schema.store)
         self.paused = bool(store.paused)
         self.restored_at: float | None = store.restored_at
+        self.replaying = bool(store.replaying)
         self.actors = {row.id: _actor(row) for row in rows(schema.actor)}
         for row in rows(schema.trigger):
             self.actors[row.bot].triggers.append(Trigger.model_validate_json(row.body))
@@ -104,8 +123,9 @@ class Directory:
         for row in rows(schema.grant):
             binding = bindings[row.binding]
             binding.grants[row.kind, row.conversation] = row
+            binding.suspended |= row.state == "suspended"
             if row.state != "none":
-                standing = "granted" if row.state == "active" else "revoked"
+                standing = _STANDING.get(row.state, "revoked")
                 binding.standing[row.kind][row.conversation] = standing
         for row in rows(schema.sender_map):
             bindings[row.binding].humans[row.sender] = self.actors[row.actor]
@@ -118,6 +138,8 @@ class Directory:
         """Each account's Binding."""
         self.voices = {(binding.account, binding.bot.id): binding for binding in enabled_last}
         """The Binding through which a bot speaks on an account."""
+        self.restored = self.restored_at is not None or any(b.suspended for b in bindings.values())
+        """Whether a restore may still bear on any message."""
         self.fetches = any(b.capabilities.fetch == "supported" for b in bindings.values())
         self.senders: dict[str, list[Binding]] = {}
         """Our own accounts, by the id under which they send."""
@@ -139,6 +161,8 @@ class Directory:
             self_id=account.self_id,
             order=account.order_basis,
             connected_at=account.connected_at,
+            decoded_before=account.decoded_before,
+            suspension=row.suspension,
         )
 
     def binding(self, name: str) -> Binding:
@@ -152,8 +176,11 @@ class Directory:
             raise not_found(kind, name)
         return actor
 
-    def predates_restore(self, sent_at: float | None) -> bool:
-        return self.restored_at is not None and sent_at is not None and sent_at < self.restored_at
+    def may_be_replay(self, sent_at: float | None) -> bool:
+        """Whether a provider's message of this date may have been answered since the backup."""
+        if self.restored_at is None:
+            return False
+        return self.replaying if sent_at is None else sent_at < self.restored_at
 
     def may_answer(self, bot: int, conversation: Row) -> bool:
         """Whether a bot may now speak in a conversation or Channel."""

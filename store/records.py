@@ -28,6 +28,7 @@ class Record:
 
     @classmethod
     def of(cls, row: Row) -> Self:
+        """The row may have columns of other tables too, which are never saved."""
         record = cls.__new__(cls)
         record.saved = dict(zip(row._fields, row, strict=True))
         record.__dict__ = record.saved.copy()
@@ -123,6 +124,7 @@ class Attention(Record):
     reasons: str | None = None
     digest: int | None = None
     at: float | None = None
+    doubted: int | None = None
 
 
 class TurnRow(Record):
@@ -137,6 +139,13 @@ class TurnRow(Record):
     tries: int = 0
     shown: int = 0
     due_at: float | None = None
+    lease_seconds: float = 0
+    started_at: float = 0
+    moved_at: float = 0
+    deferrals: int = 0
+    relayed: int = 0
+    origin: int | None = None
+    edition: int = 0
 
 
 class Intent(Record, Progress):
@@ -158,6 +167,7 @@ class Intent(Record, Progress):
     attempted_at: float | None = None
     due_at: float | None = None
     deadline: float | None = None
+    lease_seconds: float = 0
 
     @property
     def kept(self) -> bool:
@@ -190,6 +200,7 @@ class Delivery(Record):
     bot: int
     state: str
     rule: int
+    wakes: int = 0
 
 
 class AttachmentRow(Record):
@@ -200,3 +211,4 @@ class AttachmentRow(Record):
     path: str = ""
     size: int | None = None
     deadline: float | None = None
+    lease_seconds: float = 0

@@ -81,6 +81,10 @@ store = _table(
     _zero("paused", Flag),
     sa.Column("restored_at", Time),
     sa.Column("files", Text),  # the directory for files, unless it is the one beside the store
+    sa.Column("policy", Text),  # the settings that differ from the defaults
+    sa.Column("identity", Text),  # random, to tell this store from one that takes its place
+    sa.Column("retired", Text),  # where it was copied to
+    _zero("replaying", Flag),  # since the restore, an undated message may be a replay
 )
 
 actor = _table(
@@ -108,6 +112,10 @@ account = _table(
     sa.Column("cursor", Text),
     sa.Column("consumer", Text),
     _zero("consumer_until", Time),
+    _zero("lease_seconds", Time),
+    # The adapter's version, and the last event that an earlier version decoded.
+    sa.Column("decoder", Int, nullable=False, server_default=sa.text("1")),
+    _zero("decoded_before"),
     sa.UniqueConstraint("fingerprint"),
 )
 
@@ -122,6 +130,7 @@ binding = _table(
     _zero("revision"),
     _must("context", Flag),
     _must("capabilities", Text),
+    sa.Column("suspension", Text),  # why Grants were last suspended: `fingerprint` or `restore`
     sa.UniqueConstraint("name"),
 )
 _index("binding_owner", binding.c.account, where=binding.c.enabled == 1, unique=True)
@@ -165,11 +174,19 @@ conversation = _table(
     _must("account", Int),  # 0 for a Channel
     _must("name", Text),
     _zero("paused", Flag),
-    # Our latest output, when it began to leave, and the latest message before that.
-    sa.Column("output", Int),
-    sa.Column("output_at", Time),
-    sa.Column("output_after", Int),
     sa.UniqueConstraint("account", "name"),
+)
+
+# Our latest output at each hop, which a foreign bot may be answering.
+recent_output = _table(
+    "recent_output",
+    _ref("conversation", primary_key=True),
+    _key("hop", Int),
+    _must("root", Int),
+    _must("message", Int),
+    _must("at", Time),  # when it began to leave
+    _must("after", Int),  # the conversation's latest message at that time
+    clustered=True,
 )
 
 history_cursor = _table(
@@ -272,8 +289,30 @@ rejection = _table(
     clustered=True,
 )
 
+# Dead ends that no machine's state shows.
+notice = _table(
+    "notice",
+    _id(),
+    _must("key", Text),  # a hash of what it is about, so that a repeat adds no row
+    _must("kind", Text),
+    _must("account", Int),  # 0 for a Channel
+    sa.Column("conversation", Text),
+    sa.Column("message", Int),
+    sa.Column("bot", Int),
+    _must("reason", Text),
+    _must("at", Time),
+    _must("open", Flag),
+    sa.UniqueConstraint("key"),
+)
+_index("notice_open", notice.c.kind, notice.c.id, where=notice.c.open == 1)
+
 delivery = _table(
-    "delivery", _key("root", Int), _key("bot", Int), *_state("causation"), clustered=True
+    "delivery",
+    _key("root", Int),
+    _key("bot", Int),
+    *_state("causation"),
+    _zero("wakes"),  # turns that reports and bots' messages of this chain have started
+    clustered=True,
 )
 
 # Attention and turns.
@@ -289,6 +328,7 @@ attention = _table(
     sa.Column("reasons", Text),
     sa.Column("digest", Flag),
     sa.Column("at", Time),  # set for context only
+    sa.Column("doubted", Flag),  # it may have been answered after a backup was taken
     clustered=True,
 )
 _lane = attention.c.conversation, attention.c.bot
@@ -324,7 +364,17 @@ turn = _table(
     _zero("tries"),
     _zero("shown"),  # how many context items
     sa.Column("due_at", Time),  # when its lease lapses, or its next try is due
+    _zero("lease_seconds", Time),  # how long that lease or that wait was when it began
+    _zero("started_at", Time),
+    _zero("moved_at", Time),  # when its state last changed
+    _zero("deferrals"),
+    _zero("relayed", Flag),  # a report or a bot's message is among its sources
+    # Its sends are keyed by `origin` (or else its id), and by how often it observed a change.
+    sa.Column("origin", Int),
+    _zero("edition"),
+    sa.Index("turn_latest", "conversation", "bot", "id"),
 )
+_index("turn_relayed", turn.c.bot, turn.c.id, where=turn.c.relayed == 1)
 TURN_IS_LIVE = turn.c.due_at.is_not(None)
 _index("turn_live", turn.c.conversation, turn.c.bot, where=TURN_IS_LIVE, unique=True)
 
@@ -336,6 +386,17 @@ turn_item = _table(
     _must("position", Int),
     _must("observed", Int),
     sa.Index("turn_item_message", "message"),
+    clustered=True,
+)
+
+# What a host's side effect returned, and each source for which it has run.
+once_result = _table("once_result", _id(), sa.Column("json", Text))  # none if purged or no JSON
+
+once = _table(
+    "once",
+    _ref("message", "event", primary_key=True),
+    _key("key", Text),  # a hash of the bot, the name and the arguments
+    _ref("result", "once_result"),
     clustered=True,
 )
 
@@ -365,6 +426,7 @@ intent = _table(
     _must("expires_at", Time),
     sa.Column("due_at", Time),  # none while it waits behind another send
     sa.Column("deadline", Time),
+    _zero("lease_seconds", Time),  # of the latest attempt
 )
 INTENT_IS_LIVE = intent.c.deadline.is_not(None)
 """True of `pending` and `in-flight`: the sends that hold their conversation's order."""
@@ -399,6 +461,7 @@ part = _table(
     sa.Column("native_id", Text),
     sa.Column("acknowledgement", Text),
     sa.Column("server_id", Text),
+    sa.Column("inferred", Flag),  # it was sent outside a turn, and continues that turn's chain
     sa.UniqueConstraint("intent", "number"),
 )
 
@@ -439,6 +502,7 @@ attachment = _table(
     _must("path", Text),
     sa.Column("size", Int),
     sa.Column("deadline", Time),
+    _zero("lease_seconds", Time),
     clustered=True,
 )
 _index("attachment_deadline", attachment.c.deadline, where=attachment.c.deadline.is_not(None))

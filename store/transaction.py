@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
@@ -36,7 +37,6 @@ class Setting:
     """What is injected into a store."""
 
     spec: Spec
-    policy: Policy
     clock: Callable[[], float] | None
     """None means the database's clock."""
     tokens: Callable[[], str]
@@ -50,6 +50,13 @@ class Cache:
     conversations: dict[tuple[int, str], int] = field(default_factory=dict)
     places: dict[int, Any] = field(default_factory=dict)
     session: int = 0
+    policy: tuple[int, Policy] | None = None
+    """With the epoch at which it was read."""
+
+
+@lru_cache(maxsize=8)
+def _policy(stored: str | None) -> Policy:
+    return Policy.model_validate_json(stored or "{}")
 
 
 class OutOfScope(Exception):
@@ -62,11 +69,10 @@ class Tx:
     def __init__(self, connection: Connection, cache: Cache, setting: Setting, epoch: int) -> None:
         if cache.session != connection.session:
             cache.directory, cache.conversations, cache.session = None, {}, connection.session
-            cache.places = {}
+            cache.places, cache.policy = {}, None
         self.connection = connection
         self.cache = cache
         self.spec = setting.spec
-        self.policy = setting.policy
         self.token = setting.tokens
         self.now = (setting.clock or connection.now)()
         self.epoch = epoch
@@ -85,6 +91,9 @@ class Tx:
         self._statements = connection.statements
         self._rows: dict[Hashable, list[tuple[Any, ...]]] = defaultdict(list)
         self._later: dict[Callable[[Tx, Any], None], list[Any]] = defaultdict(list)
+        if cache.policy is None or cache.policy[0] != epoch:
+            cache.policy = epoch, _policy(self.one(schema.store, id=1).policy)
+        self.policy = cache.policy[1]
 
     # The spec.
 

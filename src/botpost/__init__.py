@@ -2,7 +2,7 @@
 
 from botpost import aio, prompt, tools
 from botpost.errors import InvalidInput, Refused
-from botpost.events import Edit, Event, File, Message, Retraction, Unreadable
+from botpost.events import CutOff, Edit, Event, File, Message, Retraction, Unreadable
 from botpost.handles.account import Account, Consumer
 from botpost.handles.actors import Assignment, Member, Orchestrator
 from botpost.handles.operator import Operator
@@ -32,6 +32,7 @@ __all__ = [
     "Capabilities",
     "Consumer",
     "ContextItem",
+    "CutOff",
     "Edit",
     "Event",
     "File",

@@ -20,7 +20,7 @@ class Refused(Exception):
     @property
     def retryable(self) -> bool:
         """Whether the same call is safe to repeat and may then succeed."""
-        return self.code in ("busy", "store-unavailable", "consumer-unavailable")
+        return self.code in ("busy", "store-unavailable", "consumer-unavailable", "grant-suspended")
 
 
 class InvalidInput(Refused, ValueError):

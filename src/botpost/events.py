@@ -1,4 +1,4 @@
-"""What a provider can tell botpost: a message, an edit, a retraction, or something unreadable.
+"""What a provider can tell botpost: a message, an edit, a retraction, or what went wrong.
 
 Building an event checks its shape and raises `InvalidInput`. Sizes are checked at ingress, where
 an oversized event is `rejected` without stopping its batch.
@@ -115,14 +115,38 @@ class Retraction(Input):
 
 @final
 class Unreadable(Input):
-    """An event that can never be accepted. Only the reason and the ids are recorded."""
+    """An event that can never be accepted. Only the reason and the ids are recorded.
+
+    If `direct` or `mentions` show that it addressed the bot, an operator is told of it.
+    """
 
     reason: Text
     conversation: Id | None = None
     id: Id | None = None
+    sender: Id | None = None
+    direct: bool = False
+    mentions: tuple[Id, ...] = ()
 
 
-Event = Message | Edit | Retraction | Unreadable
+@final
+class CutOff(Input):
+    """Messages of one conversation, or with none of the whole account, may not be arriving.
+
+    `status` shows it until the same code and conversation come with `over`, or it is cleared.
+    """
+
+    code: Id
+    advice: Text = ""
+    """What is wrong, and what to do. It is stored: no secret, and no message's text."""
+    conversation: Id | None = None
+    over: bool = False
+
+    @property
+    def id(self) -> None:
+        """It names no message."""
+
+
+Event = Message | Edit | Retraction | Unreadable | CutOff
 
 _E = TypeVar("_E", bound=Event)
 
@@ -132,6 +156,12 @@ def readable(build: Callable[..., _E], /, **fields: Any) -> _E | Unreadable:
     try:
         return build(**fields)
     except ValueError as error:
-        ids = {name: fields.get(name) for name in ("conversation", "id")}
-        usable = {k: v for k, v in ids.items() if isinstance(v, str) and v and v.isprintable()}
-        return Unreadable(reason=str(error), **usable)
+        ids = {n: fields[n] for n in ("conversation", "id", "sender") if _is_id(fields.get(n))}
+        listed = fields.get("mentions")
+        mentions = tuple(filter(_is_id, listed)) if isinstance(listed, list | tuple) else ()
+        direct = fields.get("direct") is True
+        return Unreadable(reason=str(error), direct=direct, mentions=mentions, **ids)
+
+
+def _is_id(value: object) -> bool:
+    return isinstance(value, str) and value != "" and value.isprintable()

@@ -33,7 +33,8 @@ class DeadEnd:
 
     kind: str
     """`parked`, `hop-limit`, `conflict`, `unresolved-edit`, `fetch-failing`, `paused`,
-    `suspended`, or the state of a send: `unknown`, `failed`, `expired` or `grant-revoked`."""
+    `suspended`, `cut-off`, `unreadable`, `handler-failed`, or the state of a send: `unknown`,
+    `failed`, `expired` or `grant-revoked`."""
     reason: str
     remedies: tuple[Remedy, ...]
     id: int | None = None
@@ -42,6 +43,8 @@ class DeadEnd:
     conversation: str | None = None
     bot: str | None = None
     at: float | None = None
+    notice: int | None = None
+    """What `clear` takes, for the kinds `cut-off`, `unreadable` and `handler-failed`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +53,7 @@ class Health:
     bot: str
     connection: str
     """`ready`, or what stops the account: `disabled`, `bot-inactive`, `suspended`, `revoked`,
-    `no-grant` or `no-consumer`."""
+    `no-grant`, `cut-off` or `no-consumer`."""
     health: str
     """What became of the latest live message: `idle`, `not_addressed`, `context_only_captured`,
     `awaiting_turn`, `processing`, `reply_delivery_pending`, `replied_and_acknowledged`,

@@ -15,7 +15,7 @@ _DAY = 86_400
 
 
 class Policy(Input):
-    """Settings of a whole store. Give every process that shares a store the same ones."""
+    """Settings of a whole store. `open` stores them, and every process and command follows."""
 
     max_text_bytes: _Count = 2**20
     """Of UTF-8, inbound or outbound."""
@@ -39,8 +39,8 @@ class Policy(Input):
     echo_expiry_seconds: _Seconds = _DAY
     """When an unmatched own message is marked expired. It is kept."""
 
-    send_tries: _Count = 8
-    """For a send that provably did not happen."""
+    send_tries: _Count | None = None
+    """A cap on the tries of a send. Without one, it is tried until it expires."""
     backoff_seconds: _Seconds = 1
     """The first wait between tries. Each next one is double."""
     max_backoff_seconds: _Seconds = 60
@@ -54,15 +54,19 @@ class Policy(Input):
     """The deepest message that still wakes a bot."""
     wake_once_per_chain: bool = True
     """Turn this off for review rounds. The hop limit still bounds them."""
+    wakes_per_chain: _Count = 32
+    """The most turns of one bot that a chain's reports and bots' messages can start."""
     inference_seconds: _Seconds = 600
-    """How soon after our output a foreign bot's message continues its chain."""
+    """How soon after our output, or a bot's turn, a bot's message continues its chain."""
 
     turn_lease_seconds: _Seconds = 60
     """How long a turn lives without being renewed."""
     turn_tries: _Count = 3
     """Before a turn is parked."""
     turn_retry_seconds: _Seconds = 5
-    """The wait after a failed try."""
+    """The wait after a first try has failed or lapsed. Later waits are ten times as long."""
+    turn_defer_seconds: _Seconds = _DAY
+    """How long after its first try a turn can still be deferred to. Past that, it is parked."""
     turn_sources: _Count = 100
     """The most messages that one turn takes."""
 

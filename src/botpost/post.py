@@ -18,7 +18,7 @@ from botpost.policy import Policy
 from botpost.runtime.handlers import Handlers, Home
 from botpost.runtime.serving import Options, Serving, stopped_by_signals
 from botpost.statemachines.compiler import Spec, default_spec
-from botpost.store.commands import backups
+from botpost.store.commands import backups, setup
 from botpost.store.database import Database
 from botpost.store.engines.base import Engine
 from botpost.store.engines.sqlite import Sqlite, Synchronous
@@ -76,12 +76,12 @@ def open(
 ) -> Post:
     """Open the store at a path, and create it if it is not there.
 
+    A `policy` is stored, and every process then follows it. Without one, the stored one stays.
     `synchronous="NORMAL"` survives a crash of the process, and may lose the last commits to a
     power cut. `clock`, `tokens` (the source of random ids) and `spec` are for tests.
     """
     setting = Setting(
         spec=default_spec() if spec is None else spec,
-        policy=policy or Policy(),
         clock=clock,
         tokens=tokens or partial(secrets.token_hex, 8),
     )
@@ -90,6 +90,8 @@ def open(
         on_failure.callback(database.close)
         if database.read(backups.is_backup):
             database.write(Job(backups.open_backup, (), None, "restore"))
+        if policy is not None and policy != database.policy:
+            database.write(Job(setup.set_policy, (policy,), None, "host"))
         on_failure.pop_all()
     return Post(Hub(database), "host")
 

@@ -64,6 +64,11 @@ class Identity(Input):
     fingerprint: Id
     order: Order
     capabilities: Capabilities
+    decoder: int = Field(default=1, ge=1, lt=2**31)
+    """Raise it when the adapter starts to read other content out of the same payloads.
+
+    A message that was stored before then counts as changed only by a later edit marker.
+    """
 
 
 def fingerprint(*authenticated_ids: str) -> str:
@@ -140,13 +145,22 @@ SendOutcome = Accepted | NotSent | Rejected | Unknown
 
 
 class ProviderError(Exception):
-    """A call other than `send` failed. `reason` is stored and logged: no secret, no text."""
+    """A call other than `send` failed. `reason` is stored and logged: no secret, no text.
+
+    `advice` tells an operator what to do about a permanent failure of `listen`.
+    """
 
     def __init__(
-        self, reason: str, *, permanent: bool = False, retry_after: float | None = None
+        self,
+        reason: str,
+        *,
+        permanent: bool = False,
+        retry_after: float | None = None,
+        advice: str | None = None,
     ) -> None:
         super().__init__(reason)
         self.reason = reason
+        self.advice = advice
         self.permanent = permanent
         self.retry_after = retry_after
 
@@ -187,7 +201,7 @@ class Provider(ABC):
         """For an `exclusive` account: poll or hold the socket until `stop` is set.
 
         It is called under the consumer lease, and reconnects by itself. A `Refused` from
-        `intake` that is not a passing `busy` or `store-unavailable` must end the call.
+        `intake` that is not `busy`, `store-unavailable` or `grant-suspended` must end the call.
         """
         raise ProviderError("unsupported", permanent=True)
 

@@ -11,7 +11,7 @@ from botpost.provider import Outgoing
 class Ingested(NamedTuple):
     outcome: str
     """`accepted`, `duplicate`, `conflicting-evidence`, `revised`, `unchanged`, `superseded`,
-    `conflict`, `retracted`, `unresolved`, `echo` or `rejected`."""
+    `conflict`, `retracted`, `unresolved`, `echo`, `rejected` or (a `CutOff`) `noted`."""
     id: int | None
     """The message's Source Event, once its original is known."""
     rule: str
@@ -31,7 +31,7 @@ class Published:
     hop: int
     woke: tuple[str, ...]
     suppressed: Mapping[str, str]
-    """Each bot that causation kept from waking: `hop-limit` or `already-delivered`."""
+    """Each bot that was kept from waking: `hop-limit`, `wake-limit` or `already-delivered`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,6 +195,8 @@ class Attempt:
     number: int
     account: str
     outgoing: Outgoing
+    lease_seconds: float = 60
+    """It is `unknown` if its end has not been recorded by then."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """Model tools, bound to one turn or one Assignment.
 
 The handle is the authority, so no tool takes an author, credential, slot or provider destination.
+Anybody can write to a bot, so a turn's tools show nothing that was said in another conversation.
 """
 
 import asyncio
@@ -10,6 +11,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cache, partial
 from inspect import cleandoc
+from pathlib import Path
 from threading import Lock
 from typing import Annotated, Any, ClassVar
 
@@ -20,10 +22,13 @@ from botpost import prompt
 from botpost.aio import handles as awaited
 from botpost.aio.bridge import Awaited
 from botpost.errors import Refused, from_validation, invalid
+from botpost.handles import files
 from botpost.handles.actors import Assignment
 from botpost.handles.turn import Turn
 from botpost.results import Published, Queued, Source
+from botpost.statemachines.content import check_id
 from botpost.store import schema
+from botpost.store.queries import messages as queries
 from botpost.store.transaction import Tx
 
 Arguments = Mapping[str, Any] | str
@@ -65,6 +70,7 @@ class _Call(BaseModel):
 
     model_config = ConfigDict(extra="forbid", defer_build=True)
     tool: ClassVar[str]
+    private: ClassVar[bool] = True
 
     def run(self, handle: Any) -> Result:
         raise NotImplementedError
@@ -91,7 +97,9 @@ class _ChannelRead(_Call):
     limit: _Limit = 20
 
     def run(self, handle: Turn | Assignment) -> Result:
-        page = handle.read(self.channel, after=self.after, limit=self.limit)
+        channel = check_id(handle._db.policy, "channel", self.channel)
+        where = handle._who, channel, self.after, self.limit
+        page = handle._db.read(queries.read_channel, *where, self.private)
         messages = [_labelled(message) for message in page.messages]
         return Result(outcome="read", advice=_READ, messages=messages, cursor=page.cursor)
 
@@ -109,7 +117,7 @@ class _ChannelSend(_Call):
 
 
 class _InboxRead(_Call):
-    """List the messages that wait in your Inbox. This turn cannot answer them."""
+    """List the messages of this conversation that wait for you. This turn cannot answer them."""
 
     tool = "inbox_read"
     limit: _Limit = 20
@@ -117,9 +125,20 @@ class _InboxRead(_Call):
     def run(self, handle: Turn) -> Result:
         messages = [
             _labelled(item.message, state=item.state, conversation=item.conversation)
-            for item in handle.inbox(limit=self.limit)
+            for item in handle._db.read(queries.inbox, handle._who, self.limit, self.private)
         ]
         return Result(outcome="read", advice=_READ, messages=messages)
+
+
+class _WholeInboxRead(_InboxRead):
+    """List the messages that wait in your Inbox. This turn cannot answer them."""
+
+    private = False
+
+
+class _WholeChannelRead(_ChannelRead):
+    __doc__ = _ChannelRead.__doc__
+    private = False
 
 
 class _Report(_Call):
@@ -133,7 +152,8 @@ class _Report(_Call):
 
 
 class _Save(_Call):
-    """Download a file of one of this turn's messages into your workspace. Use the path returned."""
+    """Download a file of one of this turn's messages into your workspace. Use the path returned,
+    and keep what you make of the file beside it, where other conversations cannot import it."""
 
     tool = "bridge_attachment_save"
     file_id: str = Field(description="The `id` under the message's `files`.")
@@ -150,7 +170,9 @@ class _Import(_Call):
     path: str
 
     def run(self, handle: Turn) -> Result:
-        chosen = handle.import_file(self.path)
+        chosen = files.select(
+            handle._hub, handle._ticket, handle._scope, Path(self.path), private=True
+        )
         return Result(outcome="imported", file_id=chosen.id, name=chosen.name, size=chosen.size)
 
 
@@ -198,11 +220,19 @@ class Tool:
 
 
 class Tools:
-    """Iterate over it for each tool's name, description and schema, and `call` what is chosen."""
+    """Iterate over it for each tool's name, description and schema, and `call` what is chosen.
 
-    def __init__(self, handle: Turn | Assignment | awaited.Turn | awaited.Assignment) -> None:
+    With `whole_inbox`, the model can read what everybody has written to the bot.
+    """
+
+    def __init__(
+        self,
+        handle: Turn | Assignment | awaited.Turn | awaited.Assignment,
+        *,
+        whole_inbox: bool = False,
+    ) -> None:
         self._handle = handle.sync if isinstance(handle, Awaited) else handle
-        self._calls = {call.tool: call for call in _offered(self._handle)}
+        self._calls = {call.tool: call for call in _offered(self._handle, whole_inbox)}
         self._one_at_a_time = Lock()
 
     def __iter__(self) -> Iterator[Tool]:
@@ -252,13 +282,16 @@ def _schema(call: type[_Call]) -> dict[str, Any]:
     return {key: value for key, value in whole.items() if key not in ("title", "description")}
 
 
-def _offered(handle: object) -> list[type[_Call]]:
+def _offered(handle: object, whole_inbox: bool) -> list[type[_Call]]:
     if isinstance(handle, Assignment):
         return [_ChannelRead, _Report]
     if not isinstance(handle, Turn):
         raise invalid("handle", "must be a turn or an Assignment")
     for_files = handle._db.read(_file_tools, handle)
-    offered: list[type[_Call]] = [_Reply, _ChannelRead, _ChannelSend, _InboxRead, *for_files]
+    read, inbox = (
+        (_WholeChannelRead, _WholeInboxRead) if whole_inbox else (_ChannelRead, _InboxRead)
+    )
+    offered: list[type[_Call]] = [_Reply, read, _ChannelSend, inbox, *for_files]
     if handle._db.read(_can_reply, handle):
         return offered
     return [tool for tool in offered if tool not in (_Reply, _Import, _ReplyFile)]

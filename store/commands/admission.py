@@ -12,7 +12,7 @@ from botpost.store import schema
 from botpost.store.commands import attention, causation, chains
 from botpost.store.commands.chains import Linked
 from botpost.store.directory import Actor, Binding, Channel
-from botpost.store.records import Attention
+from botpost.store.records import Attention, EventRow
 from botpost.store.statements import param
 from botpost.store.transaction import Tx
 
@@ -25,6 +25,7 @@ _SETTING = {"human-dm": "direct", "bot-dm": "direct"}
 
 _SUPPRESSIONS = {
     "hop-limit": ("limited", "hop-limit"),
+    "wake-limit": ("limited", "wake-limit"),
     "already-delivered": ("context", "already-delivered"),
     "joined": ("join", "already-delivered"),
 }
@@ -70,15 +71,26 @@ def weigh(tx: Tx, message: Linked, reader: Reader, *, fresh: bool) -> str | None
         modes = _wake_modes(reader) | triggers
         mode = waking.strongest(modes.values())
         grounds.reasons, grounds.digest = list(modes), mode == "digest"
-        delivery = causation.deliver(tx, message.chain.cause, row)
+        delivery = causation.deliver(tx, message, row)
         admission = "file" if mode == "never" else "wake"
         if delivery.outcome in _SUPPRESSIONS:
             admission, suppressed = _SUPPRESSIONS[delivery.outcome]
             grounds.decided_by = delivery.code
-    if admission in ("wake", "join") and tx.directory.predates_restore(original.sent_at):
+    if admission in ("wake", "join") and may_be_answered(tx, original):
         admission = "doubt"
     attention.fire(tx, row, "offer", grounds, admission=admission, source=message.standing)
     return suppressed
+
+
+def may_be_answered(tx: Tx, original: EventRow) -> bool:
+    """Whether the store that a backup replaced may have answered a provider's message."""
+    directory = tx.directory
+    if not directory.restored or original.provenance == "local":
+        return False
+    place = chains.place(tx, original.conversation)
+    owner = directory.owners.get(place.account)
+    suspended = owner is not None and owner.reception(place.name) == "restored"
+    return suspended or directory.may_be_replay(original.sent_at)
 
 
 def _wake_modes(reader: Reader) -> dict[str, Wake]:

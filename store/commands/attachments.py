@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from botpost.attachments.workspace import Workspace
 from botpost.errors import Refused
 from botpost.events import File
 from botpost.provider import Route
@@ -60,7 +61,7 @@ class Plan(NamedTuple):
     route: Route
     file: File
     scope: Scope
-    workspace: Path | None
+    workspace: Workspace | None
 
 
 effect: Effects[AttachmentRow] = Effects()
@@ -127,7 +128,7 @@ def authorize(tx: Tx, request: Request) -> Plan:
         route=reconcile.route(place.name, source.original),
         file=file,
         scope=claims.scope(tx, place.account, place.name),
-        workspace=workspaces.to_save(tx, turn.bot) if turn else None,
+        workspace=workspaces.to_save(tx, turn) if turn else None,
     )
 
 
@@ -219,13 +220,14 @@ def forget(tx: Tx, event: EventRow) -> None:
 @effect
 def claim(tx: Tx, row: AttachmentRow) -> None:
     row.path = f"received/{row.id}-{digest(tx.token(), tx.now)[:16]}"
+    row.lease_seconds = tx.policy.attempt_seconds
 
 
 @effect
 def lease(tx: Tx, row: AttachmentRow) -> None:
-    until = tx.now + tx.policy.attempt_seconds
+    until = tx.now + row.lease_seconds
     # Renewing costs a commit, so a lease that is nearly new is left as it is.
-    if abs(until - (row.deadline or 0)) > tx.policy.attempt_seconds / 10:
+    if abs(until - (row.deadline or 0)) > row.lease_seconds / 10:
         row.deadline = until
 
 

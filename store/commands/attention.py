@@ -8,7 +8,7 @@ from botpost.statemachines import waking
 from botpost.statemachines.compiler import Step
 from botpost.statemachines.waking import Wakeup
 from botpost.store import schema
-from botpost.store.commands import chains
+from botpost.store.commands import causation, chains
 from botpost.store.directory import not_found
 from botpost.store.records import Attention
 from botpost.store.statements import Row, param
@@ -80,6 +80,18 @@ def wake(tx: Tx, subject: tuple[Attention, Grounds | None]) -> None:
 
 
 @effect
+def note_doubt(tx: Tx, subject: tuple[Attention, Grounds | None]) -> None:
+    subject[0].doubted = 1
+
+
+@effect
+def overrule(tx: Tx, subject: tuple[Attention, Grounds | None]) -> None:
+    row = subject[0]
+    row.doubted = None
+    causation.forget_wakes(tx, chains.linked(tx, row.message), row.bot)
+
+
+@effect
 def hasten(tx: Tx, subject: tuple[Attention, Grounds | None]) -> None:
     row = subject[0]
     schedule(tx, (row.conversation, row.bot, row.thread), row.message, row.digest)
@@ -138,3 +150,10 @@ def retained_context(tx: Tx, conversation: int, bot: int) -> list[Row]:
         else:
             kept.append(row)
     return kept
+
+
+def discard_older(tx: Tx, oldest: Attention) -> None:
+    """What a later turn would be shown must not come before what this one was."""
+    for row in tx.all(_context, conversation=oldest.conversation, bot=oldest.bot):
+        if (row.at, row.message) < (oldest.at, oldest.message):
+            fire(tx, Attention.of(row), "discard", overflow="passed")

@@ -6,7 +6,6 @@ import sqlalchemy as sa
 
 from botpost.store import schema
 from botpost.store.commands import attention, grants, outbox, turns
-from botpost.store.directory import EVERY
 from botpost.store.engines.sqlite_files import PAUSED_AS_BACKUP
 from botpost.store.records import Attention
 from botpost.store.transaction import Tx
@@ -38,16 +37,23 @@ def open_backup(tx: Tx) -> None:
 
 
 def assume_restored(tx: Tx) -> None:
-    for turn in tx.all(_live_turns):
-        turns.stop(tx, turn.id)
     for send in tx.all(_open_sends):
         outbox.fire(tx, outbox.load(tx, send.id), "restore")
     for row in tx.all(_open_attention):
         attention.fire(tx, Attention.of(row), "restore")
+    for turn in tx.all(_live_turns):
+        turns.stop(tx, turn.id)
     tx.delete(schema.wakeup)
     for binding in tx.rows(schema.binding):
-        grants.change(tx, binding.name, "suspend", grants.KINDS, [EVERY])
+        grants.suspend(tx, binding.name, "restore")
     tx.update(schema.account, {}, consumer_until=0)
-    tx.update(schema.store, {"id": 1}, paused=1, restored_at=tx.now)
+    tx.update(schema.store, {"id": 1}, paused=1, restored_at=tx.now, replaying=1)
     tx.new_epoch()
     tx.note("authority", 0, None, detail="restored from a backup")
+
+
+def end_replay(tx: Tx) -> None:
+    if tx.directory.restored_at is not None:
+        tx.update(schema.store, {"id": 1}, restored_at=None, replaying=0)
+        tx.new_epoch()
+        tx.note("authority", 0, None, detail="the replay is over")

@@ -4,6 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
+import sqlalchemy as sa
+
 from botpost.events import File
 from botpost.results import Source
 from botpost.statemachines.content import Content
@@ -12,6 +14,7 @@ from botpost.statemachines.revisions import Head, Heads
 from botpost.store import schema
 from botpost.store.directory import not_found
 from botpost.store.records import Chain, EventRow
+from botpost.store.statements import param
 from botpost.store.transaction import Tx
 
 _CACHED_CONVERSATIONS = 50_000
@@ -129,6 +132,29 @@ def event(tx: Tx, event_id: int) -> EventRow:
         raise not_found("message", event_id)
     tx.events[event_id] = found
     return found
+
+
+def _beside_chain() -> Any:
+    column = schema.event.c
+    return sa.select(column.id).where(
+        column.conversation == param("conversation"),
+        column.native_id == param("native_id"),
+        schema.BESIDE_CHAIN,
+    )
+
+
+def beside(tx: Tx, conversation: int, native_id: str) -> list[int]:
+    """The events of a chain other than its original, oldest first."""
+    rows = tx.all(_beside_chain, conversation=conversation, native_id=native_id)
+    return sorted(row.id for row in rows)
+
+
+def _last_event() -> Any:
+    return sa.select(sa.func.max(schema.event.c.id).label("id"))
+
+
+def last_event(tx: Tx) -> int:
+    return tx.all(_last_event)[0].id or 0
 
 
 def append(tx: Tx, row: EventRow, rule: int) -> int:

@@ -9,7 +9,7 @@ from botpost.statemachines import causes
 from botpost.statemachines.causes import Cause
 from botpost.statemachines.content import Content, check_id, normalise
 from botpost.store import schema
-from botpost.store.commands import admission, causation, chains, revisions, speakers, turns
+from botpost.store.commands import admission, causation, chains, fence, revisions, speakers, turns
 from botpost.store.commands.chains import Linked
 from botpost.store.commands.speakers import Named, Speaker, Who
 from botpost.store.commands.turns import Ticket
@@ -26,9 +26,9 @@ def said(tx: Tx, text: str, mentions: Sequence[str] = ()) -> Content:
 
 
 def request_key(tx: Tx, speaker: Speaker, key: str | int | None) -> str | None:
-    """An integer is a step of the speaker's turn, which stays the same across its tries."""
+    """In a turn, `key` is the order of this send among those to its target."""
     if speaker.turn:
-        return f"turn:{speaker.turn.id}:{key}"
+        return turns.step_key(speaker.turn, key)
     return None if key is None else f"{speaker.actor.id}:{check_id(tx.policy, 'key', key)}"
 
 
@@ -69,12 +69,14 @@ def send(
     speaker = speakers.resolve(tx, who)
     channel = speakers.channel(tx, speaker, name, "send")
     row = draft(speaker.actor, "message", channel.id, said(tx, text, mentions))
-    author = "bot" if speaker.actor.kind == "bot" else "person"
-    cause = causation.trace(tx, author, speakers.parent(tx, speaker))
+    request = request_key(tx, speaker, key)
+    if speaker.turn and request and not chains.load(tx, channel.id, request).message:
+        fence.pass_or_refuse(tx, fence.ties_of(tx, speaker.turn))
+    cause = speakers.trace(tx, speaker, channel.id, mentions)
     return _publish(
         tx,
         row,
-        request_key(tx, speaker, key),
+        request,
         cause,
         lambda message: admission.place(tx, channel, message, fresh=True),
         any_words=speaker.turn is not None,

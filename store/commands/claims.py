@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -9,7 +10,16 @@ import sqlalchemy as sa
 from botpost.results import ContextItem, Source
 from botpost.statemachines import waking
 from botpost.store import schema
-from botpost.store.commands import admission, attention, chains, fence, reconcile, turns
+from botpost.store.commands import (
+    admission,
+    attention,
+    causation,
+    chains,
+    fence,
+    links,
+    reconcile,
+    turns,
+)
 from botpost.store.commands.chains import Linked
 from botpost.store.commands.turns import Ticket
 from botpost.store.directory import LOCAL
@@ -44,6 +54,12 @@ class Claim:
     history: reconcile.Sync | str
     """The read to make before the handler runs, or else `off`, `unavailable` or `synced`."""
     scope: Scope
+    lease_seconds: float
+    handed_back: int
+    """How often the turn has been released."""
+    again: bool
+    """Whether a handler may have had this turn's id before."""
+    edition: int
 
 
 def scope(tx: Tx, account: int, name: str) -> Scope:
@@ -96,18 +112,11 @@ def ready(tx: Tx, bots: Sequence[str] | None, limit: int) -> list[Lane]:
     return sorted(lanes, key=lambda lane: lane[:3])[:limit]
 
 
-def _live_turn() -> Any:
-    return schema.turn.select().where(
-        turn_c.conversation == param("conversation"),
-        turn_c.bot == param("bot"),
-        schema.TURN_IS_LIVE,
-    )
-
-
 def _waiting() -> Any:
-    column = schema.attention.c
+    column, event = schema.attention.c, schema.event.c
     return (
-        schema.attention.select()
+        sa.select(schema.attention, event.kind, event.sender)
+        .join_from(schema.attention, schema.event, event.id == column.message)
         .where(schema.IS_WAITING, column.conversation == param("conversation"))
         .where(column.bot == param("bot"), column.thread == param("thread"))
         .order_by(column.message)
@@ -120,18 +129,24 @@ def claim(tx: Tx, lane: Lane) -> Claim | None:
     conversation = tx.one(schema.conversation, id=lane.conversation)
     if conversation.paused or tx.directory.paused:
         return None
-    live = tx.first(_live_turn, conversation=lane.conversation, bot=lane.bot)
-    if live is None:
-        turn = TurnRow(bot=lane.bot, conversation=lane.conversation, thread=lane.thread)
-        turn.state = tx.initial("turn")
-        return _start(tx, turn, conversation, _take_waiting(tx, lane), lane)
-    turn = TurnRow.of(live)
-    if live.due_at > tx.now:
-        return None
-    turns.setback(tx, turn, "lapse")
-    if turn.due_at is None:
-        return None
-    return _start(tx, turn, conversation, turns.sources(tx, turn), lane)
+    turn = turns.live(tx, lane.conversation, lane.bot)
+    if turn is None:
+        offered = _within_wakes(tx, _take_waiting(tx, lane))
+        return _start(tx, _new_turn(tx, lane), conversation, offered, lane)
+    if _is_due(tx, turn):
+        turns.setback(tx, turn, "lapse")
+    return (
+        _start(tx, turn, conversation, turns.sources(tx, turn), lane) if _is_due(tx, turn) else None
+    )
+
+
+def _is_due(tx: Tx, turn: TurnRow) -> bool:
+    return turn.due_at is not None and turn.due_at <= tx.now
+
+
+def _new_turn(tx: Tx, where: Lane | TurnRow) -> TurnRow:
+    state = tx.initial("turn")
+    return TurnRow(bot=where.bot, conversation=where.conversation, thread=where.thread, state=state)
 
 
 def _take_waiting(tx: Tx, lane: Lane) -> list[Attention]:
@@ -140,14 +155,38 @@ def _take_waiting(tx: Tx, lane: Lane) -> list[Attention]:
     if due is None or due.due_at > tx.now:
         return []
     limit = tx.policy.turn_sources
-    rows = [Attention.of(row) for row in tx.all(_waiting, limit=limit + 1, **key)]
+    rows = tx.all(_waiting, limit=limit + 1, **key)
     # Where the oldest message was withdrawn, the lane goes back to its true place in line.
     taken = rows[:limit] if rows and rows[0].message <= due.message else []
-    if rest := rows[len(taken) :]:
-        tx.update(schema.wakeup, key, message=rest[0].message)
+    if taken[1:] and lane.conversation not in tx.directory.channels:
+        taken = list(compress(taken, waking.sharing(_asker(tx, row) for row in taken)))
+    chosen = {row.message for row in taken}
+    if rest := [row.message for row in rows if row.message not in chosen]:
+        tx.update(schema.wakeup, key, message=rest[0])
     else:
         tx.delete(schema.wakeup, **key)
-    return taken
+    return [Attention.of(row) for row in taken]
+
+
+def _asker(tx: Tx, row: Row) -> tuple[str, bool]:
+    """A report is answered to whoever asked for the work."""
+    sender = fence.addressee(tx, row.message).sender if row.kind == "report" else row.sender
+    return sender, not waking.ADDRESSING.isdisjoint(attention.reasons(row))
+
+
+def _within_wakes(tx: Tx, rows: list[Attention]) -> list[Attention]:
+    """Counted by the turn, so that reports which gather for one turn are one wake."""
+    allowed: dict[int | None, bool] = {None: True}
+    kept = []
+    for row in rows:
+        root = causation.counted_chain(tx, chains.linked(tx, row.message))
+        if root is not None and root not in allowed:
+            allowed[root] = causation.wake(tx, root, row.bot)
+        if allowed[root]:
+            kept.append(row)
+        else:
+            attention.fire(tx, row, "exhaust")
+    return kept
 
 
 def _observe(tx: Tx, conversation: Row, row: Attention) -> bool:
@@ -161,12 +200,17 @@ def _start(
     observed = [(chains.linked(tx, r.message), r) for r in offered if _observe(tx, conversation, r)]
     if all(source.original.sent_at is not None for source, _ in observed):
         observed.sort(key=lambda pair: pair[0].original.at)  # a provider may deliver out of order
+    sources = [source for source, _ in observed]
+    if turn.saved and sources and not _stands_for(tx, turn, sources):
+        turn = _supersede(tx, turn, sources)
     again = turn.saved is not None
-    if turns.fire(tx, turn, "start", sources="open" if observed else "none").outcome != "started":
+    if any(links.is_bots(tx, source.original) for source in sources):
+        turn.relayed = 1
+    if turns.fire(tx, turn, "start", sources="open" if sources else "none").outcome != "started":
         return None
     if again:
         tx.delete(schema.turn_item, turn=turn.id)
-    _show(tx, turn, "source", [source for source, _ in observed])
+    _show(tx, turn, "source", sources)
     binding = tx.directory.voices.get((conversation.account, turn.bot))
     last = fence.addressee(tx, observed[-1][0].original.id)
     return Claim(
@@ -180,7 +224,34 @@ def _start(
         context=_choose_context(tx, turn, conversation),
         history=reconcile.plan_history(tx, binding, conversation, last) if binding else "off",
         scope=lane.scope,
+        lease_seconds=turn.lease_seconds,
+        handed_back=turn.claim - turn.tries - turn.deferrals,
+        again=again,
+        edition=turn.edition,
     )
+
+
+def _as_observed(tx: Tx, turn: TurnRow, sources: Sequence[Linked]) -> bool:
+    """Whether these are the sources that the turn last observed, with the same content."""
+    observed = {item.message: item.observed for item in turns.items(tx, turn)}
+    return observed.keys() == {source.original.id for source in sources} and all(
+        source.change_since(tx, observed[source.original.id]) == "same" for source in sources
+    )
+
+
+def _stands_for(tx: Tx, turn: TurnRow, sources: Sequence[Linked]) -> bool:
+    """A turn that observed a change was given its id for the content before that."""
+    return not (turn.edition and turn.origin is None) and _as_observed(tx, turn, sources)
+
+
+def _supersede(tx: Tx, turn: TurnRow, sources: Sequence[Linked]) -> TurnRow:
+    successor = _new_turn(tx, turn)
+    successor.put(tries=turn.tries, claim=turn.claim)
+    successor.put(deferrals=turn.deferrals, started_at=turn.started_at)
+    if _as_observed(tx, turn, sources):  # what it sent for this content is not sent again
+        successor.put(origin=turn.id, edition=turn.edition)
+    turns.fire(tx, turn, "start", sources="changed")
+    return successor
 
 
 def _show(tx: Tx, turn: TurnRow, role: str, messages: Sequence[Linked]) -> None:
@@ -219,8 +290,12 @@ def _choose_context(tx: Tx, turn: TurnRow, conversation: Row) -> tuple[ContextIt
 
 
 def after_sync(tx: Tx, claim: Claim) -> Claim | None:
-    """History is committed, and the handler has not run. None if it has left nothing to answer."""
-    messages, turn = observe(tx, claim.ticket), turns.load(tx, claim.ticket.turn)
+    """History is committed, and the handler has not run. None if this turn is not to run."""
+    turn = turns.act(tx, claim.ticket)
+    if claim.again and not _as_observed(tx, turn, _linked_sources(tx, turn)):
+        turns.fire(tx, turn, "release")  # the next claim makes it a new turn
+        return None
+    messages = _take_in(tx, turn)
     if not messages:
         turns.setback(tx, turn, "fail")
         return None
@@ -229,9 +304,21 @@ def after_sync(tx: Tx, claim: Claim) -> Claim | None:
     return replace(claim, messages=messages, context=context, history="synced")
 
 
-def observe(tx: Tx, ticket: Ticket) -> tuple[Source, ...]:
-    """Take in the sources as they are now. Retracted ones leave the turn, unless all are."""
+def _linked_sources(tx: Tx, turn: TurnRow) -> list[Linked]:
+    return [chains.linked(tx, item.message) for item in turns.items(tx, turn)]
+
+
+def observe(tx: Tx, ticket: Ticket) -> tuple[tuple[Source, ...], int]:
+    """The sources as they are now, and the edition of the turn's content that they make."""
     turn = turns.act(tx, ticket)
+    if not _as_observed(tx, turn, _linked_sources(tx, turn)):
+        turn.origin, turn.edition = None, turn.edition + 1
+        tx.save(turn)
+    return _take_in(tx, turn), turn.edition
+
+
+def _take_in(tx: Tx, turn: TurnRow) -> tuple[Source, ...]:
+    """Retracted sources leave the turn, unless all are."""
     conversation = chains.place(tx, turn.conversation)
     sources = [(chains.linked(tx, row.message), row) for row in turns.sources(tx, turn)]
     some_left = any(source.standing != "retracted" for source, _ in sources)

@@ -106,7 +106,8 @@ def begin(tx: Tx, due: Due, sender: Sender, unfetched: NotSent | None = None) ->
         or not outbox.fire(tx, send, "begin", repeat=outbox.repeat(tx, send)).outcome
     ):
         return None
-    return Attempt(due.send, send.intent.attempts, due.account, _outgoing(tx, send, sender))
+    made, outgoing = send.intent, _outgoing(tx, send, sender)
+    return Attempt(due.send, made.attempts, due.account, outgoing, made.lease_seconds)
 
 
 def _outgoing(tx: Tx, send: Outbound, sender: Sender) -> Outgoing:

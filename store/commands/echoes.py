@@ -91,15 +91,17 @@ def link(tx: Tx, sighting: Sighting) -> None:
         tx.update(schema.part, {"id": part.id}, native_id=echo.native_id)
         output = chains.event(tx, part.id)
         chain = chains.load(tx, echo.conversation, echo.native_id)
-        cause = Cause(output.root, output.hop or 0, output.parent, "output")
+        kind = "inferred" if part.inferred else "output"
+        cause = Cause(output.root, output.hop or 0, output.parent, kind)
         arrival = revisions.Arrival(chain, output, binding, name, cause)
         revisions.output(tx, arrival)
         if output.text is None and chain.message == output.id:  # purged before it had a chain
             revisions.fire(tx, arrival, "purge")
     causation.link_siblings(tx, binding, name, echo.native_id, part.id)
     replies = tx.all(_replies, conversation=echo.conversation, native_id=echo.native_id)
-    for reply in sorted(replies):
-        admission.external(tx, binding, name, chains.linked(tx, reply.id))
+    for reply in (chains.linked(tx, row.id) for row in sorted(replies)):
+        causation.link_reply(tx, reply, part.id)
+        admission.external(tx, binding, name, reply)
 
 
 @effect

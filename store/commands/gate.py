@@ -3,16 +3,17 @@
 from operator import attrgetter
 
 from botpost.errors import InvalidInput, invalid
-from botpost.events import Edit, Event, Message, Retraction, Unreadable
+from botpost.events import CutOff, Edit, Message, Retraction, Unreadable
 from botpost.results import Ingested
 from botpost.statemachines.compiler import Step
 from botpost.statemachines.content import Content, check_id, clip, normalise
+from botpost.statemachines.revisions import marker
 from botpost.store import schema
-from botpost.store.commands import chains, revisions
+from botpost.store.commands import chains, notices, revisions
 from botpost.store.commands.revisions import Arrival
 from botpost.store.directory import Binding
 from botpost.store.records import EventRow
-from botpost.store.transaction import Tx
+from botpost.store.transaction import Effects, Tx
 
 _IDS = {
     Message: ("conversation", "id", "sender", "reply_to", "thread", "key"),
@@ -21,7 +22,9 @@ _IDS = {
 }
 _GET_IDS = {kind: attrgetter(*names) for kind, names in _IDS.items()}
 _KINDS: dict[type, str] = {Message: "message", Edit: "edit", Retraction: "retraction"}
-EVENT_TYPES = frozenset((*_KINDS, Unreadable))
+EVENT_TYPES = frozenset((*_KINDS, Unreadable, CutOff))
+
+Event = Message | Edit | Retraction | Unreadable
 
 
 def receive(tx: Tx, binding: Binding, event: Event, provenance: str) -> Arrival | Ingested:
@@ -36,14 +39,43 @@ def receive(tx: Tx, binding: Binding, event: Event, provenance: str) -> Arrival 
     step = tx.decide(
         "ingress.event",
         shape="invalid" if problem else "sound",
-        authority=binding.authority(name),
+        authority=binding.reception(name),
         target="stored" if stored else "other",
     )
+    if problem:
+        _lose(tx, binding, event, provenance, problem)
     if step.outcome != "pass" or content is None or type(event) is Unreadable:
         return reject(tx, binding, event, step, step.outcome, problem or step.advice)
     conversation = chains.conversation(tx, binding.account, name)
     row = _row(tx, binding, conversation, event, content, provenance)
-    return Arrival(chains.load(tx, conversation, event.id), row, binding, name)
+    arrival = Arrival(chains.load(tx, conversation, event.id), row, binding, name)
+    if 0 < (arrival.chain.message or 0) <= binding.decoded_before and row.kind != "retraction":
+        _read_as_stored(tx, binding, arrival)
+    return arrival
+
+
+def _read_as_stored(tx: Tx, binding: Binding, arrival: Arrival) -> None:
+    """An earlier decoder read this message, so only an edit marker can tell that it changed."""
+    row, chain = arrival.row, arrival.chain
+    ids = [chain.message or 0, *chains.beside(tx, chain.conversation, chain.native_id)]
+    original, *rest = (chains.event(tx, id) for id in ids if id <= binding.decoded_before)
+    if original.sender != row.sender:
+        return
+    if row.kind == "message":
+        row.thread, row.reply_to = original.thread, original.reply_to
+    marker, edits = _marker(binding, row), [edit for edit in rest if edit.kind == "edit"]
+    if marker is None:
+        same = [original] if row.kind == "message" and not row.marked else []
+    else:
+        same = [original] if binding.order == "time" and marker == original.sent_at else []
+        same += [known for known in (original, *edits) if _marker(binding, known) == marker]
+    if same:
+        twin = next((known for known in same[::-1] if known.tiebreak == row.tiebreak), same[-1])
+        vars(row).update(twin.content._asdict(), keeps_files=twin.keeps_files)
+
+
+def _marker(binding: Binding, row: EventRow) -> float | None:
+    return marker(binding.order, row.version, row.edited_at)
 
 
 def check(tx: Tx, event: Event) -> Content:
@@ -118,6 +150,46 @@ def _describe(tx: Tx, binding: Binding, message: Message, row: EventRow) -> None
         row.put(reply_to=message.reply_to, thread=message.thread)
     if message.version is not None or message.edited_at is not None:
         row.put(version=message.version, edited_at=message.edited_at)
+
+
+effect: Effects[tuple[Binding, Event, str]] = Effects()
+
+
+def _lose(tx: Tx, binding: Binding, event: Event, provenance: str, problem: str) -> None:
+    at = getattr(event, "at", None)
+    live = provenance == "live" and not (at is not None and backdated(tx, binding, at))
+    meant = live and event.sender != binding.self_id and _is_for_bot(tx, binding, event)
+    authority = binding.reception(event.conversation or "")
+    step = tx.decide("ingress.lose", authority=authority, meant="bot" if meant else "other")
+    effect.apply(tx, step, (binding, event, problem))
+
+
+def _is_for_bot(tx: Tx, binding: Binding, event: Event) -> bool:
+    if isinstance(event, Retraction):
+        return False
+    if getattr(event, "direct", False) or binding.self_id in event.mentions:
+        return True
+    name, native_id = (clip(tx.policy, id or "") for id in (event.conversation, event.id))
+    conversation = chains.find_conversation(tx, binding.account, name)
+    if conversation and isinstance(event, Message):
+        parent = clip(tx.policy, event.reply_to or "")
+        echo = tx.get(schema.echo, conversation=conversation, native_id=parent)
+        return bool(echo and echo.part)
+    edited = conversation and chains.load(tx, conversation, native_id).message
+    weighed = edited and tx.get(schema.attention, message=edited, bot=binding.bot.id)
+    return bool(weighed and weighed.reasons)
+
+
+@effect
+def show_unreadable(tx: Tx, subject: tuple[Binding, Event, str]) -> None:
+    binding, event, problem = subject
+    what = "An edit of message" if isinstance(event, Edit) else "Message"
+    name, native_id, sender = (
+        clip(tx.policy, id or "?") for id in (event.conversation, event.id, event.sender)
+    )
+    reason = f"{what} {native_id} from {sender} was for the bot, and could not be taken: {problem}"
+    where, about, bot = (binding.account, name), (what, native_id), binding.bot.id
+    notices.show(tx, notices.UNREADABLE, where, about, reason, reopen=not event.id, bot=bot)
 
 
 def reject(tx: Tx, binding: Binding, event: Event, step: Step, code: str, reason: str) -> Ingested:

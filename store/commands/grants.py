@@ -10,7 +10,7 @@ from botpost.store.statements import Row
 from botpost.store.transaction import Effects, Tx
 
 KINDS = ("receive", "post")
-_COVERS = {"revoked": "halted", "suspended": "halted", "barred": "barred"}
+_COVERS = {"revoked": "halted", "suspended": "suspended", "barred": "barred"}
 
 effect: Effects[GrantRow] = Effects()
 
@@ -54,3 +54,12 @@ def change(
                 tx.note("authority", binding, step, detail=f"{account}: {kind} in {name}")
     if changed:
         tx.new_epoch()
+
+
+def suspend(tx: Tx, account: str, cause: str) -> None:
+    """`cause` is `fingerprint` or `restore`. A restore approves no new fingerprint."""
+    binding = tx.directory.binding(account)
+    if cause == "fingerprint" or not (binding.suspended and binding.suspension != cause):
+        tx.update(schema.binding, {"id": binding.id}, suspension=cause)
+        tx.new_epoch()
+    change(tx, account, "suspend", KINDS, [EVERY])

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from botpost.events import Edit, Event, Message
+from botpost.events import CutOff, Edit, Event, Message
 from botpost.results import Ingested
 from botpost.statemachines.compiler import Step
 from botpost.store import schema
@@ -10,10 +10,12 @@ from botpost.store.commands import (
     consumers,
     echoes,
     gate,
+    notices,
     precedents,
     readahead,
     repeats,
     revisions,
+    setup,
 )
 from botpost.store.commands.consumers import Bridge
 from botpost.store.commands.revisions import Arrival
@@ -25,7 +27,10 @@ from botpost.store.transaction import Tx
 def ingest(
     tx: Tx, bridge: Bridge, events: Sequence[Event], provenance: str, cursor: str | None = None
 ) -> list[Ingested]:
-    binding = consumers.open_gate(tx, bridge)
+    binding = consumers.open_gate(tx, bridge, events, cursor)
+    if binding.connected_at > tx.now:
+        setup.correct_first_connection(tx, binding.account)
+        binding = tx.directory.binding(bridge.account)
     if len(events) > 1:
         readahead.preload(tx, binding, events)
     results = []
@@ -40,6 +45,8 @@ def ingest(
 
 
 def deliver(tx: Tx, bridge: Bridge, binding: Binding, event: Event, provenance: str) -> Ingested:
+    if isinstance(event, CutOff):
+        return notices.cut_off(tx, binding, event)
     arrival = gate.receive(tx, binding, event, provenance)
     if isinstance(arrival, Ingested):
         return arrival

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from botpost.statemachines import sending
 from botpost.statemachines.compiler import Step
 from botpost.store import schema
-from botpost.store.commands import attention, causation, chains, fence, turns
+from botpost.store.commands import attention, chains, fence, links, turns
 from botpost.store.commands.fence import Tie, Tied
 from botpost.store.directory import LOCAL, not_found
 from botpost.store.records import Intent
@@ -26,6 +26,8 @@ class Outbound(Tied):
     reason: str | None = None
     """What the provider or the fence said, to be stored with the next step."""
     retry_after: float | None = None
+    inferred: bool = False
+    """Whether the place of a new send in its chain is inferred."""
 
 
 effect: Effects[Outbound] = Effects()
@@ -132,10 +134,18 @@ def part_with_key(tx: Tx, key: str) -> Row | None:
     return part if part and part.key == key else None
 
 
-def holders(tx: Tx, send: Outbound) -> list[int | None]:
+def slot_key(intent: Intent) -> str | None:
+    """A named slot belongs to one turn, and the default slot to the source."""
+    return intent.slot and (
+        DEFAULT_SLOT if intent.slot == DEFAULT_SLOT else f"{intent.turn}:{intent.slot}"
+    )
+
+
+def holders(tx: Tx, send: Outbound, sources: Sequence[Tie] | None = None) -> list[int | None]:
     """For each source, the send that holds the slot that this one wants."""
-    slot, bot = send.intent.slot, send.intent.bot
-    rows = (slot and tx.get(schema.tie, message=t.message, bot=bot, slot=slot) for t in send.ties)
+    slot, bot = slot_key(send.intent), send.intent.bot
+    ties = send.ties if sources is None else sources
+    rows = (slot and tx.get(schema.tie, message=t.message, bot=bot, slot=slot) for t in ties)
     return [row.intent if row else None for row in rows]
 
 
@@ -162,7 +172,7 @@ def _set_slots(tx: Tx, send: Outbound, ties: Sequence[Tie], slot: str | None) ->
 def take_slots(tx: Tx, send: Outbound) -> None:
     if send.intent.slot:
         free = [tie for tie, holder in zip(send.ties, holders(tx, send), strict=True) if not holder]
-        _set_slots(tx, send, free, send.intent.slot)
+        _set_slots(tx, send, free, slot_key(send.intent))
         _tell_attention(tx, send, free, "answer")
 
 
@@ -232,18 +242,18 @@ def start_attempt(tx: Tx, send: Outbound) -> None:
     intent, part = send.intent, part_in_hand(tx, send.intent)
     intent.tries += 1
     intent.attempts += 1
-    intent.attempted_at = tx.now
+    intent.attempted_at, intent.lease_seconds = tx.now, tx.policy.attempt_seconds
     renew(tx, send)
     attempt = {"intent": intent.id, "number": intent.attempts, "part": intent.part}
     tx.add(schema.attempt, attempt | {"started_at": tx.now})
     if not part.attempted:
         tx.update(schema.part, {"id": part.id}, attempted=1)
-    causation.note_output(tx, intent.conversation, part.id)
+    links.note_output(tx, intent.conversation, links.position(chains.event(tx, part.id)))
 
 
 @effect
 def renew(tx: Tx, send: Outbound) -> None:
-    send.intent.deadline = tx.now + tx.policy.attempt_seconds
+    send.intent.deadline = tx.now + send.intent.lease_seconds
 
 
 @effect

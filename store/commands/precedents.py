@@ -97,7 +97,8 @@ def _is_plain(tx: Tx, binding: Binding, message: Message) -> bool:
         or message.sender in binding.humans
         or binding.channel
         or binding.bot.triggers
-        or (at is not None and (gate.backdated(tx, binding, at) or directory.predates_restore(at)))
+        or (at is not None and gate.backdated(tx, binding, at))
+        or directory.may_be_replay(at)
     )
 
 

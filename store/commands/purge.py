@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from botpost.store import schema
-from botpost.store.commands import attachments, chains, grants, outbox, revisions, setup
+from botpost.store.commands import attachments, chains, grants, once, outbox, revisions, setup
 from botpost.store.directory import LOCAL, not_found
 from botpost.store.records import EventRow
 from botpost.store.statements import Row, Statement, param
@@ -49,7 +49,7 @@ def filters(
     sender: str | None,
     older_than: float | None,
 ) -> Filters:
-    found: Filters = {"last": tx.all(_last_event)[0].id or 0}
+    found: Filters = {"last": chains.last_event(tx)}
     if account is not None:
         found["account"] = owner = grants.binding_named(tx, account).account
         if conversation is not None and not chains.find_conversation(tx, owner, conversation):
@@ -59,10 +59,6 @@ def filters(
     before = None if older_than is None else tx.now - older_than
     optional = {"conversation": conversation, "sender": sender, "before": before}
     return found | {name: value for name, value in optional.items() if value is not None}
-
-
-def _last_event() -> Any:
-    return sa.select(sa.func.max(event.id).label("id"))
 
 
 def _conditions() -> dict[str, sa.ColumnElement[bool]]:
@@ -156,7 +152,7 @@ def _purge_chain(tx: Tx, conversation: int, native_id: str) -> None:
     step = revisions.fire(tx, arrival, "purge")
     if not step.acts:
         _erase_beside(tx, conversation, native_id)  # an unmatched echo has no chain
-    if subject := chain.message or min(beside(tx, conversation, native_id), default=None):
+    if subject := chain.message or min(chains.beside(tx, conversation, native_id), default=None):
         tx.note("message", subject, step if step.acts else None, detail="purged")
 
 
@@ -172,7 +168,8 @@ def _purge_send(tx: Tx, send_id: int) -> None:
             if echo and _is_linked(tx, send.conversation.id, echo, part.id):
                 _purge_chain(tx, send.conversation.id, echo)
         _erase_event(tx, part.id)
-    tx.update(schema.intent, {"id": send_id}, digest="")
+    # It stays a file's send, and keeps neither the name nor the id, which is a hash of the file.
+    tx.update(schema.intent, {"id": send_id}, digest="", file=send.intent.file and "{}")
     tx.note("send", send_id, None, detail="purged")
 
 
@@ -188,21 +185,8 @@ def _is_linked(tx: Tx, conversation: int, native_id: str, part: int) -> bool:
     return message == part or (message is None and named is not None)
 
 
-def _beside_chain() -> Any:
-    return sa.select(event.id).where(
-        event.conversation == param("conversation"),
-        event.native_id == param("native_id"),
-        schema.BESIDE_CHAIN,
-    )
-
-
-def beside(tx: Tx, conversation: int, native_id: str) -> list[int]:
-    rows = tx.all(_beside_chain, conversation=conversation, native_id=native_id)
-    return [row.id for row in rows]
-
-
 def _erase_beside(tx: Tx, conversation: int, native_id: str) -> None:
-    for event_id in beside(tx, conversation, native_id):
+    for event_id in chains.beside(tx, conversation, native_id):
         _erase_event(tx, event_id)
 
 
@@ -228,3 +212,4 @@ def erase(tx: Tx, arrival: revisions.Arrival) -> None:
     _erase_beside(tx, chain.conversation, chain.native_id)
     if chain.message:
         _erase_event(tx, chain.message)
+        once.erase(tx, chain.message)

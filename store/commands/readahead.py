@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from botpost.errors import InvalidInput
-from botpost.events import Event, Message
+from botpost.events import CutOff, Event, Message
 from botpost.store import schema
 from botpost.store.commands import chains, gate
 from botpost.store.commands.consumers import Bridge
@@ -32,11 +32,13 @@ def preload(tx: Tx, binding: Binding, events: Sequence[Event]) -> None:
 
 
 def _passes(tx: Tx, binding: Binding, event: Event) -> bool:
+    if isinstance(event, CutOff):
+        return False
     try:
         gate.check(tx, event)
     except InvalidInput:
         return False
-    return binding.authority(event.conversation or "") == "granted"
+    return binding.reception(event.conversation or "") in ("granted", "restored")
 
 
 def foresee(

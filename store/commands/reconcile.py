@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from botpost.events import Edit, Event, Message
+from botpost.events import CutOff, Edit, Event, Message
 from botpost.provider import Page, Route
 from botpost.results import Ingested
 from botpost.store import schema
-from botpost.store.commands import chains, consumers, gate, ingress, revisions
+from botpost.store.commands import chains, consumers, gate, ingress, notices, revisions
 from botpost.store.commands.consumers import Bridge
 from botpost.store.directory import Binding
 from botpost.store.records import Chain, EventRow
@@ -105,11 +105,13 @@ def take_recovery(tx: Tx, conversation: int, native_id: str) -> bool:
     return due is not None and chain.state in ("unresolved", "conflict")
 
 
-def commit_fetch(tx: Tx, fetch: Fetch, events: Sequence[Event]) -> Ingested | None:
+def commit_fetch(tx: Tx, fetch: Fetch, found: Sequence[Event]) -> Ingested | None:
     """Earlier events link the chain, and the last one is the message as it is now."""
     binding = consumers.open_for_reads(tx, fetch.bridge)
     asked = fetch.route.conversation, fetch.route.message
-    events = [event for event in events if (event.conversation, event.id) == asked]
+    for report in (event for event in found if isinstance(event, CutOff)):
+        notices.cut_off(tx, binding, report)
+    events = [e for e in found if not isinstance(e, CutOff) and (e.conversation, e.id) == asked]
     if not events:
         return None
     conversation = chains.find_conversation(tx, binding.account, fetch.route.conversation)

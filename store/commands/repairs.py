@@ -15,7 +15,6 @@ from botpost.store.commands import (
     grants,
     ingress,
     outbox,
-    purge,
     revisions,
     setup,
 )
@@ -43,7 +42,7 @@ def resolve_send(tx: Tx, send_id: int, decision: str) -> str:
     if step.refusal:
         raise step.refused(state=send.intent.state)
     if step.outcome == "fenced":
-        raise fence.refusal(tx, send, verdict)
+        raise fence.refusal(tx, send.ties, verdict)
     return send.intent.state
 
 
@@ -90,7 +89,7 @@ def dismiss(tx: Tx, message: int, bot: str | None) -> None:
         row.kind == "edit"
         and chains.load(tx, row.conversation, row.native_id or "").message is None
     ):
-        for edit in purge.beside(tx, row.conversation, row.native_id or ""):
+        for edit in chains.beside(tx, row.conversation, row.native_id or ""):
             tx.note("message", edit, None, detail=DISMISSED)
     else:
         decide_attention(tx, message, bot, "dismiss")

@@ -71,9 +71,7 @@ def look_up(db: Database, bridge: Bridge, message: Message) -> Ingested | None:
     text, mentions, files = message.text, None, None
     if message.mentions or message.files or clean(text) is not text:
         try:
-            text, mentions, files = normalise(
-                db.setting.policy, text, message.mentions, message.files
-            )
+            text, mentions, files = normalise(db.policy, text, message.mentions, message.files)
         except InvalidInput:
             return None
     ids = conversation, message.id, message.sender

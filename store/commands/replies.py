@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from botpost.errors import Refused, invalid
+from botpost.errors import Refused
 from botpost.results import Queued
 from botpost.statemachines import sending
 from botpost.statemachines.causes import Cause
@@ -37,21 +37,8 @@ class Payload(NamedTuple):
     """A reference to a selected file, whose name is then the content's text."""
 
 
-def _ties(tx: Tx, turn: TurnRow, to: Sequence[int] | None) -> list[Tie]:
-    items = turns.items(tx, turn)
-    if to is not None:
-        if not to:
-            raise invalid("to", "must name at least one source")
-        if strangers := set(to) - {item.message for item in items}:
-            advice = "A reply can answer only the sources of its own turn."
-            raise Refused("not-a-source", advice, sources=list(strangers))
-    return [
-        Tie(item.message, item.observed, None) for item in items if not to or item.message in to
-    ]
-
-
 def plan_fetches(tx: Tx, ticket: Ticket, to: Sequence[int] | None) -> list[reconcile.Fetch]:
-    ties = _ties(tx, turns.act(tx, ticket), to)
+    ties = fence.ties_of(tx, turns.act(tx, ticket), to)
     return reconcile.plan_before_send(tx, [tie.message for tie in ties])
 
 
@@ -66,7 +53,7 @@ def reply_with(
 ) -> Queued | Refused:
     speaker = speakers.orchestrator(tx, ticket)
     assert speaker.turn
-    ties = _ties(tx, speaker.turn, to)
+    ties = fence.ties_of(tx, speaker.turn, to)
     intent = Intent(conversation=speaker.turn.conversation, source=ties[-1].message)
     intent.slot = check_id(tx.policy, "slot", slot)
     intent.digest = digest(payload)
@@ -90,8 +77,10 @@ def post(
     payload = Payload(channels.said(tx, text, mentions))
     request = channels.request_key(tx, speaker, key)
     intent = Intent(conversation=chains.conversation(tx, binding.account, name))
+    if speaker.turn:
+        request = f"{request}:{intent.conversation}:{thread or ''}"
     intent.put(request=request, digest=digest(target, payload))
-    ties = _ties(tx, speaker.turn, None) if speaker.turn else []
+    ties = fence.ties_of(tx, speaker.turn) if speaker.turn else []
     return _queue(tx, speaker, intent, ties, payload, thread)
 
 
@@ -110,7 +99,7 @@ def _queue(
     send = outbox.outbound(tx, intent, ties)
     limit = send.binding.capabilities.text if send.binding and not payload.file else None
     texts = sending.split(payload.content.text, limit)
-    slot, rival = _slot(tx, send)
+    slot, rival = _slot(tx, send, speaker.turn)
     too_long = limit and not limit.split and len(texts) > 1
     step = outbox.fire(tx, send, "request", slot=slot, size="too-long" if too_long else "fits")
     if step.refusal:
@@ -119,7 +108,8 @@ def _queue(
         return Queued(step.outcome, rival.id, rival.state)
 
     intent.parts = len(texts)
-    cause = causation.trace(tx, "bot", speakers.parent(tx, speaker))
+    cause = speakers.trace(tx, speaker, intent.conversation)
+    send.inferred = cause.link == "inferred"
     send.drafts = [_draft(speaker, send, payload, text, thread, cause) for text in texts]
     for later in send.drafts[1:]:
         later.mentions = None  # one ping is enough
@@ -127,20 +117,21 @@ def _queue(
     route = "channel" if send.conversation.account == LOCAL else "provider"
     step = outbox.fire(tx, send, "queue", fence=verdict.outcome, route=route)
     if not intent.kept:
-        return fence.refusal(tx, send, step if step.refusal else verdict)
+        return fence.refusal(tx, send.ties, step if step.refusal else verdict)
     return Queued(step.outcome, intent.id, intent.state)
 
 
-def _slot(tx: Tx, send: Outbound) -> tuple[str, Intent | None]:
+def _slot(tx: Tx, send: Outbound, turn: TurnRow | None) -> tuple[str, Intent | None]:
     intent = send.intent
     if intent.request:
         rival = tx.load(Intent, bot=intent.bot, request=intent.request)
         same = rival and (intent.turn or rival.digest == intent.digest)
         return "same" if same else "key-reused" if rival else "free", rival
-    holders = set(outbox.holders(tx, send))
+    note = turn is not None and intent.slot not in (None, turns.DEFAULT_SLOT)
+    holders = set(outbox.holders(tx, send, fence.ties_of(tx, turn) if turn and note else None))
     holder = min(filter(None, holders), default=None)
     rival = tx.load(Intent, id=holder) if holder else None
-    same = rival and len(holders) == 1 and rival.digest == intent.digest
+    same = rival and (note or (len(holders) == 1 and rival.digest == intent.digest))
     return "same" if same else "other" if rival else "free", rival
 
 
@@ -162,7 +153,7 @@ def keep(tx: Tx, send: Outbound) -> None:
     tx.save(intent)  # before its parts, so that their keys never dangle
     for number, part in enumerate(ids, 1):
         row = {"id": part, "intent": intent.id, "number": number, "key": f"{token}-{part}"}
-        tx.add(schema.part, row)
+        tx.add(schema.part, row | ({"inferred": 1} if send.inferred else {}))
     for tie in send.ties:
         row = {"intent": intent.id, "message": tie.message, "bot": intent.bot}
         tx.add(schema.tie, row | {"observed": tie.observed})

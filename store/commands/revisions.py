@@ -12,7 +12,7 @@ from botpost.statemachines.compiler import Step
 from botpost.statemachines.content import digest
 from botpost.statemachines.revisions import Head, Heads
 from botpost.store import schema
-from botpost.store.commands import admission, attention, causation, chains, outbox
+from botpost.store.commands import admission, attention, causation, chains, outbox, turns
 from botpost.store.commands.chains import Linked
 from botpost.store.directory import Binding
 from botpost.store.records import Chain, EventRow
@@ -227,10 +227,9 @@ def _early_edits(tx: Tx, arrival: Arrival) -> str:
 def _cause(tx: Tx, arrival: Arrival) -> Cause:
     if arrival.cause is None:
         assert arrival.binding
-        live = arrival.row.provenance == "live"
-        arrival.cause = causation.trace_inbound(
-            tx, arrival.binding, arrival.name, arrival.row, live
-        )
+        live, stored = arrival.row.provenance == "live", arrival.chain.message
+        original = chains.event(tx, stored) if stored else arrival.row
+        arrival.cause = causation.trace_inbound(tx, arrival.binding, arrival.name, original, live)
     return arrival.cause
 
 
@@ -322,9 +321,13 @@ def notice_mention(tx: Tx, arrival: Arrival) -> None:
 def announce(tx: Tx, arrival: Arrival) -> None:
     if message := arrival.chain.message:
         outbox.review_replies(tx, message)
-        standing = chains.linked(tx, message).standing
+        source = chains.linked(tx, message)
+        replayed = admission.may_be_answered(tx, source.original)
         for row in attention.of_message(tx, message):
-            attention.fire(tx, row, "change", source=standing)
+            replay = "possible" if replayed or row.doubted else "no"
+            attention.fire(tx, row, "change", source=source.standing, replay=replay)
+            if source.standing == "retracted":
+                turns.lose_source(tx, row)
 
 
 @effect

@@ -76,5 +76,5 @@ def discard(tx: Tx, selection: str) -> None:
 def forget_sent(tx: Tx, send: int) -> None:
     """Discard the file that a send carries."""
     intent = tx.get(schema.intent, id=send)
-    if intent and intent.file:
-        discard(tx, json.loads(intent.file)["id"])
+    if intent and (selection := json.loads(intent.file or "{}").get("id")):
+        discard(tx, selection)

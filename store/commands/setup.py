@@ -9,12 +9,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from botpost.errors import Refused, invalid
-from botpost.policy import Trigger, WakePolicy
+from botpost.policy import Policy, Trigger, WakePolicy
 from botpost.provider import Identity
 from botpost.statemachines.content import check_id
 from botpost.store import schema
-from botpost.store.commands import grants, outbox
-from botpost.store.directory import EVERY, LOCAL, not_found
+from botpost.store.commands import chains, grants, outbox
+from botpost.store.directory import LOCAL, not_found
 from botpost.store.statements import Row
 from botpost.store.transaction import Tx
 
@@ -27,6 +27,13 @@ def _set(tx: Tx, table: sa.Table, key: dict[str, Any], **values: Any) -> None:
     if row is None or any(getattr(row, name) != value for name, value in values.items()):
         tx.put(table, key, **values)
         tx.new_epoch()
+
+
+def set_policy(tx: Tx, policy: Policy) -> None:
+    """Only what differs from the defaults is stored, so that a release can still change those."""
+    stored, tx.policy = policy.model_dump_json(exclude_defaults=True), policy
+    _set(tx, schema.store, {"id": 1}, policy=stored)
+    tx.note("authority", 0, None, detail=f"policy {stored}")
 
 
 def actor_named(tx: Tx, name: str, kind: str | None = None) -> Row:
@@ -117,7 +124,8 @@ def _require_member(tx: Tx, channel: int, actor: int) -> None:
 
 def add_account(
     tx: Tx, name: str, bot: str, identity: Identity, context: bool, channel: str | None
-) -> None:
+) -> bool:
+    """Returns whether the name had another fingerprint, so that its Grants are now suspended."""
     owner, account = actor_named(tx, bot, "bot").id, _account(tx, identity)
     target = None if channel is None else channel_named(tx, channel).id
     if target and identity.capabilities.channels != "supported":
@@ -142,9 +150,11 @@ def add_account(
         context=int(context),
         capabilities=identity.capabilities.model_dump_json(),
     )
-    if before and before.account != account:
-        grants.change(tx, name, "suspend", grants.KINDS, [EVERY])
+    changed = bool(before and before.account != account)
+    if before and changed:
+        grants.suspend(tx, name, "fingerprint")
         outbox.review_account(tx, before.account)  # no dispatcher will come for these now
+    return changed
 
 
 def require_sole_owner(tx: Tx, account: int, name: str) -> None:
@@ -161,15 +171,27 @@ def _account(tx: Tx, identity: Identity) -> int:
     row = tx.get(schema.account, fingerprint=fingerprint)
     if row is None:
         fields = {"self_id": self_id, "order_basis": identity.order, "connected_at": tx.now}
-        return tx.insert(schema.account, fingerprint=fingerprint, **fields)
+        return tx.insert(
+            schema.account, fingerprint=fingerprint, decoder=identity.decoder, **fields
+        )
     if row.self_id != self_id:
         raise invalid("self_id", "this fingerprint belongs to another sender")
     if row.order_basis != identity.order:
         raise invalid("order", f"this account's stored edits are ordered by {row.order_basis!r}")
+    if row.decoder < identity.decoder:
+        before = chains.last_event(tx)
+        _set(tx, schema.account, {"id": row.id}, decoder=identity.decoder, decoded_before=before)
+    if row.connected_at > tx.now:
+        correct_first_connection(tx, row.id)
     return int(row.id)
 
 
-def map_sender(tx: Tx, account: str, sender: str, human: str) -> None:
+def correct_first_connection(tx: Tx, account: int) -> None:
+    """The clock was ahead at the time, and every live message would pass for history."""
+    _set(tx, schema.account, {"id": account}, connected_at=tx.now)
+
+
+def map_sender(tx: Tx, account: str, sender: str, kind: str, name: str) -> None:
     binding = grants.binding_named(tx, account).id
     key = {"binding": binding, "sender": check_id(tx.policy, "sender", sender)}
-    _set(tx, schema.sender_map, key, actor=add_actor(tx, "human", human))
+    _set(tx, schema.sender_map, key, actor=add_actor(tx, kind, name))

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from botpost.statemachines import causes
 from botpost.statemachines.causes import Cause
 from botpost.store import schema
-from botpost.store.commands import turns
+from botpost.store.commands import causation, links, turns
+from botpost.store.commands.links import Lead
 from botpost.store.commands.turns import Ticket
 from botpost.store.directory import Actor, Channel, not_found
 from botpost.store.records import TurnRow
@@ -76,10 +77,43 @@ def _live_turns() -> Any:
     return schema.turn.select().where(schema.TURN_IS_LIVE, schema.turn.c.bot == param("bot"))
 
 
-def parent(tx: Tx, speaker: Speaker) -> Cause | None:
-    """A bot that speaks through its Session during a turn cannot shed that turn's cause."""
+def _latest_turn(*conditions: Any) -> Any:
+    column = schema.turn.c
+    mine = schema.turn.select().where(column.bot == param("bot"), *conditions)
+    return mine.order_by(column.id.desc()).limit(1)
+
+
+def _latest_there() -> Any:
+    return _latest_turn(schema.turn.c.conversation == param("conversation"))
+
+
+def _latest_relayed() -> Any:
+    return _latest_turn(schema.turn.c.relayed == 1)
+
+
+def trace(tx: Tx, speaker: Speaker, conversation: int, mentions: Sequence[str] = ()) -> Cause:
+    """The cause of what a speaker now says in a conversation. `mentions` names local bots."""
     if speaker.actor.kind != "bot":
-        return None
+        return causation.trace(tx, "person")
+    # A bot that speaks through its Session during a turn cannot shed that turn's cause.
     live: Sequence[TurnRow] = [speaker.turn] if speaker.turn else []
     live = live or [TurnRow.of(row) for row in tx.all(_live_turns, bot=speaker.actor.id)]
-    return causes.deepest(turns.cause(tx, turn) for turn in live) if live else None
+    known = [turns.cause(tx, turn) for turn in live]
+    recent = [] if speaker.turn else _recent_causes(tx, speaker.actor, conversation, mentions)
+    parent = causes.deepest([*known, *recent]) if known or recent else None
+    return causation.trace(tx, "bot", parent, inferred=parent not in known)
+
+
+def _recent_causes(tx: Tx, bot: Actor, conversation: int, mentions: Sequence[str]) -> list[Cause]:
+    """Those of its latest turn there, and of the latest that a bot began, wherever that was."""
+    rows = tx.all(_latest_there, bot=bot.id, conversation=conversation)
+    rows += tx.all(_latest_relayed, bot=bot.id)
+    leads = [
+        Lead(
+            turns.cause(tx, turn), turn.conversation, max(i.message for i in turns.items(tx, turn))
+        )
+        for turn in map(TurnRow.of, rows)
+        if tx.now - turn.moved_at <= tx.policy.inference_seconds
+    ]
+    named = filter(None, map(tx.directory.actors_by_name.get, mentions))
+    return list(links.unbroken(tx, leads, {bot.id, *(actor.id for actor in named)}))

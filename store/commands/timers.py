@@ -57,10 +57,16 @@ def sweep(tx: Tx) -> None:
 
 
 def _far_off(table: sa.Table, timer: str) -> Any:
-    if table is not schema.intent:
+    if "lease_seconds" not in table.c:
         return table.c[timer] > param("horizon")
+    too_long = (
+        table.c[timer] > param("now"),
+        table.c[timer] > param("now") + 2 * table.c.lease_seconds,
+    )
+    if table is not schema.intent:
+        return sa.and_(*too_long)
     if timer == "deadline":
-        return sa.and_(intent.state == "in-flight", intent.deadline > param("horizon"))
+        return sa.and_(intent.state == "in-flight", *too_long)
     # Retry-After can be any length, so a retry is judged by when it was planned.
     planned = sa.func.coalesce(intent.attempted_at, intent.expires_at - param("expiry"))
     return sa.and_(intent.due_at > 0, planned > param("horizon"))
@@ -75,14 +81,16 @@ def _reset(table: sa.Table, timer: str) -> Any:
 
 
 def _horizon(tx: Tx) -> dict[str, float]:
-    """No timer is ever set this far ahead, unless the clock has since jumped back."""
+    """No timer is ever set this far ahead, unless the clock has since jumped back.
+
+    A lease is judged by the length that it was given, whatever the Policy says now.
+    """
     policy, bots = tx.policy, tx.directory.actors.values()
     waits = [
-        *(policy.attempt_seconds, policy.turn_lease_seconds, policy.turn_retry_seconds),
-        policy.recovery_seconds,
+        *(policy.attempt_seconds, policy.recovery_seconds),
         *(max(bot.wake_policy.digest_seconds, bot.wake_policy.quiet_seconds) for bot in bots),
     ]
-    return {"horizon": tx.now + 2 * max(waits), "expiry": policy.send_expiry_seconds}
+    return {"now": tx.now, "horizon": tx.now + 2 * max(waits), "expiry": policy.send_expiry_seconds}
 
 
 def needs_rewind(tx: Tx) -> bool:

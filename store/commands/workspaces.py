@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
+from botpost.attachments.workspace import CONVERSATIONS, Workspace
+from botpost.statemachines.content import digest
 from botpost.store import schema
-from botpost.store.commands import folders, turns
+from botpost.store.commands import chains, folders, turns
 from botpost.store.commands.turns import Ticket
+from botpost.store.records import TurnRow
 from botpost.store.transaction import Tx
 
 
@@ -31,14 +34,21 @@ def grant(tx: Tx, name: str, folder: Path, write: bool, store: Path | None) -> N
     change(tx, name, "grant", write, str(folder))
 
 
-def to_save(tx: Tx, bot: int) -> Path:
-    state, folder = _load(tx, bot)
+def _of_turn(tx: Tx, turn: TurnRow, folder: str) -> Workspace:
+    place = chains.place(tx, turn.conversation)
+    account = place.account and tx.one(schema.account, id=place.account).fingerprint
+    return Workspace(Path(folder), Path(CONVERSATIONS, digest(account, place.name)[:16]))
+
+
+def to_save(tx: Tx, turn: TurnRow) -> Workspace:
+    state, folder = _load(tx, turn.bot)
     tx.allow("workspace.save", state)
-    return Path(folder)
+    return _of_turn(tx, turn, folder)
 
 
-def to_read(tx: Tx, ticket: Ticket) -> Path:
-    bot = tx.directory.actors[turns.act(tx, ticket).bot]
-    state, folder = _load(tx, bot.id)
-    tx.allow("workspace.read", state, actor="active" if bot.active else "inactive")
-    return Path(folder)
+def to_read(tx: Tx, ticket: Ticket) -> Workspace:
+    turn = turns.act(tx, ticket)
+    state, folder = _load(tx, turn.bot)
+    active = tx.directory.actors[turn.bot].active
+    tx.allow("workspace.read", state, actor="active" if active else "inactive")
+    return _of_turn(tx, turn, folder)

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from botpost.findings import DeadEnd, Remedy
 from botpost.store import schema
-from botpost.store.commands import chains, fence, outbox
+from botpost.store.commands import chains, fence, notices, outbox
 from botpost.store.commands.repairs import DISMISSED
 from botpost.store.directory import EVERY, LOCAL, Binding
 from botpost.store.queries import entries, lookup
@@ -84,14 +84,35 @@ def of_attention(tx: Tx, row: Row) -> DeadEnd | None:
     leave = _remedy("leave it unanswered", "dismiss", row.message, bot)
     if row.state == "limited":
         again = _remedy("start a new chain here", "new-root", row.message)
-        reason = entries.why(tx, row.decided_by)
-        return _dead_end(tx, "hop-limit", row.message, reason, again, leave, bot=row.bot)
+        reason, remedies = entries.why(tx, row.decided_by), (again, *_map_sender(tx, row), leave)
+        return _dead_end(tx, "hop-limit", row.message, reason, *remedies, bot=row.bot)
     if row.state != "parked":
         return None
     first = _reauthorize(tx, row.bot, tx.one(schema.conversation, id=row.conversation))
     again = _remedy("offer it to a new turn", "requeue", row.message, bot)
     reason = why_parked(tx, row)
-    return _dead_end(tx, "parked", row.message, reason, *first, again, leave, bot=row.bot)
+    over = _remedy("once nothing more is replayed, stop parking such messages", "end-replay")
+    last = [over] if row.doubted and tx.directory.restored_at is not None else []
+    return _dead_end(tx, "parked", row.message, reason, *first, again, leave, *last, bot=row.bot)
+
+
+def _map_sender(tx: Tx, row: Row) -> Iterator[Remedy]:
+    message = chains.event(tx, row.message)
+    if not message.actor and (binding := _owner(tx, message.conversation)):
+        does = "if its sender is a ticket bot or the like, let each of its messages begin a chain"
+        who = (
+            f"--account={binding.name}",
+            f"--sender={message.sender}",
+            f"--system={message.sender}",
+        )
+        yield _remedy(does, "map-sender", *who)
+
+
+def of_notice(tx: Tx, row: Row) -> DeadEnd:
+    clear = _remedy("it has been seen to", "clear", row.id)
+    where = lookup.account_name(tx, row.account), row.conversation or EVERY
+    bot = tx.directory.actors[row.bot].name if row.bot else None
+    return DeadEnd(row.kind, row.reason, (clear,), row.message, *where, bot, row.at, row.id)
 
 
 def of_conflict(tx: Tx, row: Row) -> DeadEnd:
@@ -153,9 +174,13 @@ def of_pause(tx: Tx, row: Row | None) -> DeadEnd:
 
 def _suspensions(tx: Tx) -> Iterator[DeadEnd]:
     """A plain restore would also undo what an operator revoked."""
-    reason = tx.spec.tables["grant"].states["suspended"] + " Messages are rejected meanwhile."
     for binding in tx.directory.bindings.values():
-        if any(grant.state == "suspended" for grant in binding.grants.values()):
+        if binding.suspended:
+            reason = (
+                "The store was restored from a backup. Messages are stored and parked meanwhile."
+                if binding.suspension == "restore"
+                else "The account has a new identity. Its deliveries are refused meanwhile."
+            )
             command = "restore", f"--account={binding.name}", "--suspended"
             remedy = _remedy("put its suspended Grants back in force", *command)
             yield DeadEnd("suspended", reason, (remedy,), None, binding.name, EVERY)
@@ -177,6 +202,12 @@ def _set_aside(state: str) -> Statement:
 @cache
 def _stuck(state: str) -> Statement:
     return lambda: _first(schema.intent.select().where(intent.state == state), intent.id)
+
+
+def _noticed() -> Any:
+    notice = schema.notice.c
+    rows = schema.notice.select().where(notice.open == 1, notice.kind == param("kind"))
+    return _first(rows, notice.id)
 
 
 def _unfetched() -> Any:
@@ -256,6 +287,7 @@ def listed(tx: Tx, limit: int) -> tuple[list[DeadEnd], list[str]]:
         "hop-limit": (of_attention, rows(_set_aside("limited"))),
         "conflict": (of_conflict, rows(_conflicts)),
         "unresolved-edit": (of_early_edit, early),
+        **{kind: (of_notice, rows(_noticed, kind=kind)) for kind in notices.KINDS},
     }
     found = (describe(tx, row) for describe, stuck in kinds.values() for row in stuck[:limit])
     more = [kind for kind, (_, stuck) in kinds.items() if stuck[limit:]]

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from botpost.findings import Grant, Health, Status
 from botpost.store import schema
-from botpost.store.commands import chains, consumers
+from botpost.store.commands import chains, consumers, notices
 from botpost.store.commands.turns import DEFAULT_SLOT
 from botpost.store.directory import Binding
 from botpost.store.queries import dead_ends
@@ -31,7 +31,7 @@ _OF_REPLY = {
 }
 
 
-def _connection(tx: Tx, binding: Binding) -> str:
+def _connection(tx: Tx, binding: Binding, cut_off: bool) -> str:
     states = {grant.state for grant in binding.grants.values()}
     faults = {
         "disabled": not binding.enabled,
@@ -39,6 +39,7 @@ def _connection(tx: Tx, binding: Binding) -> str:
         "suspended": "suspended" in states,
         "revoked": "active" not in states and "revoked" in states,
         "no-grant": "active" not in states,
+        "cut-off": cut_off,
         "no-consumer": binding.capabilities.exclusive and not consumers.holder(tx, binding),
     }
     return next((fault for fault, holds in faults.items() if holds), "ready")
@@ -81,9 +82,12 @@ def _fate(tx: Tx, binding: Binding, message: int | None) -> str:
 def _latest() -> Any:
     live = event.conversation == place.id, event.kind == "message", event.provenance == "live"
     last = sa.select(event.id).where(schema.IN_LOG, *live).order_by(event.id.desc()).limit(1)
+    output = schema.recent_output.c
+    own = sa.exists().where(event.id == output.message, event.conversation == output.conversation)
+    left = sa.select(sa.func.max(output.at)).where(output.conversation == place.id, own)
     return sa.select(
         sa.func.max(last.scalar_subquery()).label("message"),
-        sa.func.max(place.output_at).label("attempted_at"),
+        sa.func.max(left.scalar_subquery()).label("attempted_at"),
     ).where(place.account == param("account"))
 
 
@@ -113,7 +117,14 @@ def _unknown() -> Any:
     return _by_account(sa.select(intent.conversation, intent.id).where(intent.state == "unknown"))
 
 
+def _cut_off() -> Any:
+    notice = schema.notice.c
+    whole = notice.kind == notices.CUT_OFF, notice.conversation.is_(None)
+    return sa.select(notice.account).where(notice.open == 1, *whole)
+
+
 def accounts(tx: Tx) -> tuple[Health, ...]:
+    cut_off = {row.account for row in tx.all(_cut_off)}
     waiting, pending, unknown = (
         {row.account: (row.size, chains.event(tx, row.id).received_at) for row in tx.all(query)}
         for query in (_waiting, _pending, _unknown)
@@ -127,7 +138,7 @@ def accounts(tx: Tx) -> tuple[Health, ...]:
             Health(
                 account=name,
                 bot=binding.bot.name,
-                connection=_connection(tx, binding),
+                connection=_connection(tx, binding, binding.account in cut_off),
                 health=_fate(tx, binding, latest.message),
                 latest=latest.message,
                 received_at=latest.message and chains.event(tx, latest.message).received_at,

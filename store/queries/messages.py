@@ -58,42 +58,58 @@ def _placed_last() -> Any:
     return _placed().order_by(schema.placement.c.id.desc()).limit(param("limit"))
 
 
-def read_channel(tx: Tx, who: Who, name: str, after: int | None, limit: int) -> ChannelPage:
-    channel = speakers.channel(tx, speakers.resolve(tx, who), name, "read").id
+def read_channel(
+    tx: Tx, who: Who, name: str, after: int | None, limit: int, private: bool = False
+) -> ChannelPage:
+    """With `private`, a turn elsewhere is not shown what other conversations put there."""
+    speaker = speakers.resolve(tx, who)
+    channel = speakers.channel(tx, speaker, name, "read").id
     if after is None:
         rows = tx.all(_placed_last, channel=channel, limit=limit)[::-1]
     else:
         rows = tx.all(_placed_after, channel=channel, after=after, limit=limit)
-    messages = (chains.linked(tx, row.message) for row in rows)
+    messages = [chains.linked(tx, row.message) for row in rows]
+    if private and speaker.turn and speaker.turn.conversation != channel:
+        visible = channel, speaker.turn.conversation
+        messages = [message for message in messages if message.original.conversation in visible]
     current = tuple(message.source(tx) for message in messages if message.standing == "current")
     return ChannelPage(current, rows[-1].id if rows else after or 0)
 
 
-def _waiting() -> Any:
+def _there(private: bool) -> list[Any]:
+    return [column.conversation == param("conversation")] * private
+
+
+def _waiting(private: bool) -> Any:
     wakeup = schema.wakeup.c
     lane = [column[name] == wakeup[name] for name in ("conversation", "bot", "thread")]
     return (
         schema.attention.select()
         .join(schema.wakeup, sa.and_(*lane))
-        .where(schema.IS_WAITING, wakeup.bot == param("bot"))
+        .where(schema.IS_WAITING, wakeup.bot == param("bot"), *_there(private))
         .order_by(wakeup.message)
         .limit(param("limit"))
     )
 
 
-def _filed() -> Any:
+def _filed(private: bool) -> Any:
     return (
         schema.attention.select()
-        .where(column.state == "filed", column.bot == param("bot"))
+        .where(column.state == "filed", column.bot == param("bot"), *_there(private))
         .order_by(column.message.desc())
         .limit(param("limit"))
     )
 
 
-def inbox(tx: Tx, who: Who, limit: int) -> list[InboxItem]:
-    """What waits for a turn, and then the newest of what was admitted without waking."""
-    bot, items = speakers.orchestrator(tx, who).actor.id, []
-    for row in (*tx.all(_waiting, bot=bot, limit=limit), *tx.all(_filed, bot=bot, limit=limit)):
+def inbox(tx: Tx, who: Who, limit: int, private: bool = False) -> list[InboxItem]:
+    """What waits for a turn, and then the newest of what was admitted without waking.
+
+    With `private`, a turn is shown only that of its own conversation.
+    """
+    speaker = speakers.orchestrator(tx, who)
+    bot, items = speaker.actor.id, []
+    given = {"bot": bot, "limit": limit, "conversation": speaker.turn and speaker.turn.conversation}
+    for row in (*tx.all((_waiting, private), **given), *tx.all((_filed, private), **given)):
         conversation = chains.place(tx, row.conversation)
         message = chains.linked(tx, row.message)
         if message.standing == "current" and tx.directory.may_answer(bot, conversation):

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from botpost.findings import DeadEnd, Entry, Story
 from botpost.store import schema
-from botpost.store.commands import attention, chains, purge
+from botpost.store.commands import attention, chains, notices, turns
 from botpost.store.directory import not_found
 from botpost.store.queries import dead_ends, entries, health, lookup
 from botpost.store.records import Chain, EventRow
@@ -36,9 +36,7 @@ def _story(tx: Tx, event_id: int) -> Story:
     row = chains.event(tx, event_id)
     native_id = row.native_id or tx.one(schema.part, id=row.id).native_id
     chain = chains.load(tx, row.conversation, native_id or "")
-    beside = [
-        chains.event(tx, id) for id in sorted(purge.beside(tx, row.conversation, chain.native_id))
-    ]
+    beside = [chains.event(tx, id) for id in chains.beside(tx, row.conversation, chain.native_id)]
     first = chains.event(tx, chain.message) if chain.message else beside[0] if beside else row
     events = [first, *(event for event in beside if event is not first)]
     weighed = tx.rows(schema.attention, message=first.id)
@@ -99,8 +97,8 @@ def _turns() -> Any:
 
 def _journal(tx: Tx, events: list[int], message: int, sends: list[Row]) -> Iterator[Entry]:
     parts = {part.id: send for send in sends for part in tx.rows(schema.part, intent=send.id)}
-    turns = {row.turn for row in tx.all(_turns, message=message)}
-    subjects = {"message": events, "turn": turns | {send.turn for send in sends}, "send": parts}
+    seen_by = {row.turn for row in tx.all(_turns, message=message)}
+    subjects = {"message": events, "turn": seen_by | {send.turn for send in sends}, "send": parts}
     rows = [
         row
         for kind, ids in subjects.items()
@@ -143,6 +141,14 @@ def _dead_ends(
         yield dead_ends.of_early_edit(tx, edit)
     yield from (dead_ends.of_attention(tx, row) for row in weighed)
     yield from (dead_ends.of_send(tx, send) for send in sends)
+    failures = tx.all(_failures, message=chain.message or 0)
+    yield from (dead_ends.of_notice(tx, row) for row in failures)
+
+
+def _failures() -> Any:
+    notice = schema.notice.c
+    about = notice.kind == notices.HANDLER_FAILED, notice.message == param("message")
+    return schema.notice.select().where(notice.open == 1, *about)
 
 
 # Where it stands.
@@ -173,15 +179,9 @@ def _pause(tx: Tx, conversation: int) -> str | None:
     return "Its conversation is paused." if paused else None
 
 
-def _live_turn() -> Any:
-    turn = schema.turn.c
-    lane = turn.conversation == param("conversation"), turn.bot == param("bot")
-    return sa.select(turn.id, turn.state).where(*lane, schema.TURN_IS_LIVE)
-
-
 def _wait(tx: Tx, row: Row) -> str:
     lane = {"conversation": row.conversation, "bot": row.bot}
-    if turn := tx.first(_live_turn, **lane):
+    if turn := turns.live(tx, row.conversation, row.bot):
         return f"It waits behind turn {turn.id}, which is {turn.state}."
     wakeup = tx.get(schema.wakeup, **lane, thread=row.thread)
     if wakeup and wakeup.due_at > tx.now:

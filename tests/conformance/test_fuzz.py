@@ -86,7 +86,7 @@ def test_reaching_a_cell_that_the_spec_calls_impossible_is_a_failure():
 def test_a_step_that_never_ends_is_a_failure():
     lapse = [MESSAGE, {"do": "turn"}, {"do": "wait", "seconds": 60}]
 
-    failure = replay([*OPENING, *lapse], spec=edited("turn.lapse.retries", to=None))
+    failure = replay([*OPENING, *lapse], spec=edited("turn.lapse.retries", to=None, do=()))
 
     assert failure.kind == "no_crash Runaway:"
 

@@ -130,7 +130,15 @@ CALLS = {
     "resume": lambda w: w.after(w.post.pause()).post.resume,
     "bot": lambda w: partial(w.post.add_bot, "cy"),
     "human": lambda w: partial(w.post.human, "eve"),
-    "account": lambda w: partial(w.post.add_account, "acme", bot="ada", self_id="U_NEW"),
+    "account": lambda w: partial(
+        w.after(w.post.disconnect("acme")).post.add_account, "acme", bot="ada", self_id="U_NEW"
+    ),
+    "defer": lambda w: partial(w.turn().defer, 30),
+    "fail after answer": lambda w: (turn := w.turn(), turn.reply("done"))[0].fail,
+    "claim changed": lambda w: partial(w.later(w.edited_turn()).claim, "ada"),
+    "cut off": lambda w: partial(w.acme.ingest, botpost.CutOff(code="kicked")),
+    "clear": lambda w: partial(w.after(w.acme.ingest(ask("x" * 513))).post.clear, 1),
+    "end replay": lambda w: w.after(w.post.assume_restored()).post.end_replay,
     "map sender": lambda w: partial(w.post.map_sender, "acme", "u1", human="eve"),
     "channel": lambda w: partial(w.post.add_channel, "new", humans=["eve"], bots=["ada"]),
     "leave": lambda w: partial(w.post.leave, "team", "bob"),

@@ -59,7 +59,9 @@ def test_a_new_fingerprint_suspends_the_grant_and_has_its_own_ids_and_cursor(pos
     first = old.ingest_many([ask("m1")], cursor="old")[0]
     new = bind(post, "second")
     assert new.cursor() is None
-    assert new.ingest(ask("m1")).code == "grant-revoked"
+    with refused("grant-suspended") as caught:
+        new.ingest_many([ask("m1")], cursor="new")
+    assert caught.value.retryable and new.cursor() is None
     with refused("account-changed"):
         old.ingest(ask("m2"))
     post.restore("acme")

@@ -165,14 +165,21 @@ def discards(rules):
 def test_beyond_32_items_the_oldest_leave_with_a_reason_and_their_events_stay(post, acme, rules):
     acme.ingest_many(chatter(n) for n in range(35))
     acme.ingest(chatter(0))
-    shown = []
-    for number in range(5):
-        turn = turn_on(post, acme, ask(f"m{number}"))
-        shown = texts(turn.context) + shown
-        answer(post, turn)
-    assert shown == [str(n) for n in range(3, 35)]
-    assert len(discards(rules)) == 3
+    assert discards(rules) == ["attention.discard.overflowed"] * 3
+    acme.ingest_many(recall(n) for n in range(5, 35))
+    assert texts(turn_on(post, acme, ask("m")).context) == ["3", "4"]
     assert acme.show("c1", 0).text == "0"
+
+
+def test_context_never_runs_backwards(post, acme, rules):
+    acme.ingest_many(chatter(n) for n in range(20))
+    first = turn_on(post, acme, ask("m1"))
+    acme.ingest(chatter(20))
+    answer(post, first)
+    assert texts(first.context) == [str(n) for n in range(12, 20)]
+    assert discards(rules) == ["attention.discard.passed"] * 12
+    assert texts(turn_on(post, acme, ask("m2")).context) == ["20"]
+    assert "never runs backwards" in post.explain("0", "acme")[0].verdicts[0]
 
 
 def test_after_seven_days_an_item_leaves_with_a_reason(post, clock, acme, rules):

@@ -17,6 +17,7 @@ from tests.core.kit import (
     writes_nothing,
 )
 
+from botpost import Policy
 from botpost.provider import Accepted, NotSent, Rejected, Route, TextLimit, Unknown
 from botpost.results import Receipt
 
@@ -24,10 +25,10 @@ PARTS = ["a" * 16, "b" * 16, "c" * 16]
 
 
 def test_a_reply_takes_the_route_of_its_last_source_and_pings_nobody(post, acme, provider):
-    sources = ask("m1", thread="t"), ask("m2", thread="t", sender="u2", mentions=["u3"])
+    sources = ask("m1", thread="t"), ask("m2", thread="t", mentions=["u3"])
     answer(post, turn_on(post, acme, *sources), "@u3 done")
     (sent,) = provider.sent
-    assert (sent.route, sent.mentions) == (Route("c1", "m2", "u2", "t", True), ())
+    assert (sent.route, sent.mentions) == (Route("c1", "m2", "u1", "t", True), ())
 
 
 def test_a_reply_cannot_name_a_source_of_another_turn(post, path, acme):
@@ -84,7 +85,24 @@ def test_an_adapters_exception_is_unknown_and_its_words_are_not_stored(post, pat
     assert "swordfish" not in str(dump(path))
 
 
-def test_a_send_that_never_leaves_fails_after_eight_tries(post, clock, acme, provider):
+def test_a_send_outlasts_an_outage_until_it_expires(post, clock, acme, provider):
+    provider.answers.extend([NotSent("down")] * 30)
+    answer(post, turn_on(post, acme, ask("m1")))
+    for _ in range(30):
+        clock.advance(60)
+        post.dispatch()
+    assert (states(post), len(provider.sent)) == (["accepted"], 31)
+
+    provider.answers.extend([NotSent("down")] * 30)
+    answer(post, turn_on(post, acme, ask("m2")))
+    clock.advance(86_399)
+    assert post.dispatch().state == "pending"
+    clock.advance(1)
+    assert (post.dispatch(), states(post)[1]) == (None, "expired")
+
+
+def test_policy_can_cap_the_tries_of_a_send(post, reopen, clock, acme, provider):
+    reopen(policy=Policy(send_tries=8))
     provider.answers.extend([NotSent("down")] * 9)
     answer(post, turn_on(post, acme, ask("m1")))
     for wait in 1, 2, 4, 8, 16, 32, 60:

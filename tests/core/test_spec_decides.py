@@ -117,8 +117,12 @@ def implemented():
 
 
 def test_each_table_declares_exactly_the_effects_that_are_implemented():
-    declared = [set(table.effects) for table in default_spec().tables.values() if table.effects]
-    assert sorted(map(sorted, implemented())) == sorted(map(sorted, declared))
+    declared = {name: set(table.effects) for name, table in default_spec().tables.items()}
+    found = {name: [] for name in declared}
+    for registry in implemented():
+        (owner,) = (name for name, effects in declared.items() if registry <= effects)
+        found[owner] += registry
+    assert {n: sorted(e) for n, e in found.items()} == {n: sorted(e) for n, e in declared.items()}
 
 
 @pytest.mark.parametrize("machine", default_spec().tables)

@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tests.core.kit import dump
 from tests.files.rig import DATA, ask, files_in, refused
 
 from botpost.provider import ProviderError
@@ -24,8 +25,10 @@ def test_any_name_lands_inside_the_workspace(post, workspace, tmp_path):
         "Q3 résumé (final).csv": "Q3 résumé (final).csv",
     }
     for number, (name, expected) in enumerate(names.items()):
-        turn, file_id = ask(post, name, conversation=f"c{number}")
-        assert turn.save(file_id).path == workspace / expected
+        turn, file_id = ask(post, name, id=f"m{number}")
+        saved = turn.save(file_id)
+        turn.finish()
+        assert (saved.path.parent.parent, saved.name) == (workspace / "conversations", expected)
     assert len(files_in(workspace)) == len(names)
 
 
@@ -43,12 +46,13 @@ def test_a_safe_name_is_one_short_component():
 
 def test_saving_neither_overwrites_nor_follows_a_link(post, workspace, tmp_path):
     (tmp_path / "outside").write_text("theirs")
-    (workspace / "a.csv").write_text("mine")
-    (workspace / "a-2.csv").symlink_to(tmp_path / "outside")
-    (workspace / "a-3.csv").symlink_to(tmp_path / "dangling")
     turn, file_id = ask(post)
-    assert turn.save(file_id).path == workspace / "a-4.csv"
-    assert [(workspace / name).read_text() for name in ("a.csv", "a-2.csv")] == ["mine", "theirs"]
+    folder = turn.save(file_id).path.parent
+    (folder / "a.csv").write_text("mine")
+    (folder / "a-2.csv").symlink_to(tmp_path / "outside")
+    (folder / "a-3.csv").symlink_to(tmp_path / "dangling")
+    assert turn.save(file_id).path == folder / "a-4.csv"
+    assert [(folder / name).read_text() for name in ("a.csv", "a-2.csv")] == ["mine", "theirs"]
     assert not (tmp_path / "dangling").exists()
 
 
@@ -143,3 +147,13 @@ def test_only_results_that_were_sent_outlive_their_turn(post, workspace, vault):
     turn.finish()
     ask(post, id="m2")[0].import_file("next")
     assert sorted(path.read_text() for path in files_in(vault)) == ["final", "next"]
+
+
+def test_a_purge_keeps_nothing_of_a_sent_files_name(post, workspace, tmp_path):
+    turn, file_id = ask(post, "payroll-review.csv")
+    turn.reply_file(turn.import_file(turn.save(file_id).path))
+    turn.finish()
+    assert post.dispatch().state == "accepted"
+    for _ in range(2):
+        post.purge(account="acme", conversation="c1")
+    assert "payroll" not in str(dump(tmp_path / "bot.db"))

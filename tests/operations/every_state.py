@@ -111,7 +111,7 @@ class Script:
         self.turn("parked")
         for _ in range(2):
             do("finish", failed=True)
-            do("wait", seconds=6)
+            do("wait", seconds=50)
             do("turn")
         do("finish", failed=True)
         self.turn("stopped")

@@ -37,7 +37,7 @@ def definitions(path):
         rows = raw.execute(
             "SELECT name, sql FROM sqlite_master WHERE tbl_name != 'alembic_version'"
         )
-        return {name: sorted(re.split(r",? ?\n\t?", sql or "")) for name, sql in rows}
+        return {name: sorted(re.split(r",? ?\n\t?|, ", sql or "")) for name, sql in rows}
 
 
 def test_the_migrations_build_the_schema(tmp_path):
@@ -72,3 +72,40 @@ def test_the_current_fixture_has_a_row_in_every_state(tmp_path):
         for machine, table in MACHINES.items():
             stored = {state for (state,) in raw.execute(f"SELECT state FROM {table.name}")}
             assert set(tables[machine].states) - stored <= {tables[machine].initial}, machine
+
+
+def as_released(folder):
+    """The first format's fixture, where a turn that will be retried has sent to several targets."""
+    path = fixture("0001", folder)
+    with closing(sqlite3.connect(path)) as raw, raw:
+        (turn,) = raw.execute("SELECT id FROM turn WHERE state = 'retrying'").fetchone()
+        sends = "SELECT intent.id FROM intent JOIN conversation c ON c.id = conversation"
+        (accepted,), (failed,) = (
+            raw.execute(f"{sends} WHERE name = ?", [name]).fetchone()
+            for name in ("accepted", "failed")
+        )
+        for step, send in enumerate((accepted, failed)):
+            raw.execute("UPDATE intent SET request = ? WHERE id = ?", [f"turn:{turn}:{step}", send])
+        (said,) = raw.execute("SELECT id FROM event WHERE text = 'secret for bob'").fetchone()
+        raw.execute("UPDATE event SET native_id = ? WHERE id = ?", [f"turn:{turn}:2", said])
+        raw.execute("UPDATE chain SET native_id = ? WHERE message = ?", [f"turn:{turn}:2", said])
+        file = '{"id": "r1-0", "name": "payroll.csv", "size": 3}'
+        raw.execute("UPDATE intent SET digest = '', file = ? WHERE state = 'abandoned'", [file])
+    return path
+
+
+def check_upgraded(post):
+    assert check_store(post) == []
+    assert len(post.status().dead_ends) == 12
+    assert post.health()[0].attempted_at is not None
+    turn = post.claim("ada")
+    assert turn.text == "secret retrying"
+    again = [turn.post("acme", name, "again") for name in ("failed", "accepted")]
+    assert [step.outcome for step in (*again, turn.send("team", "again"))] == ["duplicate"] * 3
+
+
+def test_an_upgrade_repeats_no_send_and_finishes_old_purges(tmp_path):
+    with botpost.open(path := as_released(tmp_path)) as post:
+        check_upgraded(post)
+    with closing(sqlite3.connect(path)) as raw:
+        assert "payroll" not in "".join(raw.iterdump())

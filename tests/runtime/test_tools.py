@@ -103,7 +103,7 @@ def test_an_unknown_send_is_not_to_be_sent_again(post, provider, turn):
 
 
 def test_channels_and_the_inbox(post, acme, turn):
-    tools = Tools(turn)
+    tools = Tools(turn, whole_inbox=True)
     post.add_channel("private", humans=["ann"])
     acme.ingest(message(text="waiting", conversation="C2"))
     assert tools.call("channel_send", {"channel": "room", "text": "hi"})["outcome"] == "accepted"

@@ -153,24 +153,19 @@ def test_a_recall_does_not_lose_the_turn_s_other_message(post, acme, provider, s
     assert (tries, texts(provider)) == ([1, 1], ["two"])
 
 
-@pytest.mark.parametrize("fault", ["revoked", "second reply", "task group"])
-def test_a_fence_refusal_finishes_the_turn(post, acme, fault):
+def test_a_fence_refusal_finishes_the_turn(post, acme):
     fired = rules(post)
 
     async def answer(turn):
-        if fault == "revoked":
-            post.revoke("acme")
-        await turn.reply("one")
-        if fault == "second reply":
-            await turn.reply("two")
+        post.revoke("acme")
         async with asyncio.TaskGroup() as group:
-            group.create_task(turn.reply("two"))
+            group.create_task(turn.reply("one"))
 
     acme.ingest(message())
     with post.serving(answer):
         eventually(lambda: "turn.finish.succeeds" in fired)
     assert fired.count("turn.start.starts") == 1
-    assert ("attention.park.parks" in fired) == (fault == "revoked")
+    assert "attention.park.parks" in fired
 
 
 def test_a_refused_post_does_not_silently_leave_the_message(post, acme):

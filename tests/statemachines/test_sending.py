@@ -9,7 +9,7 @@ from botpost.provider import TextLimit
 from botpost.statemachines import sending
 from botpost.statemachines.sending import Progress
 
-POLICY = Policy()
+POLICY = Policy(send_tries=8)
 
 
 def progress(**fields):
@@ -29,7 +29,8 @@ def test_past(fields, past):
     assert sending.past(progress(**fields)) == past
 
 
-def test_a_send_has_eight_tries():
+def test_only_a_policy_caps_the_tries():
+    assert sending.tries(progress(tries=10**6), Policy()) == "left"
     assert [sending.tries(progress(tries=n), POLICY) for n in (7, 8)] == ["left", "spent"]
 
 

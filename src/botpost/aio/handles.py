@@ -1,8 +1,10 @@
 """The handles, awaited. Each call is the blocking handle's own, so no logic is here."""
 
-from collections.abc import Iterable
-from typing import Self, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Self, TypeVar
 
+from botpost.aio import side_effects
 from botpost.aio.bridge import Awaited, Threads, awaited, awaited_as, awaited_to_end, commit
 from botpost.aio.transfers import awaited_transfer
 from botpost.events import Event
@@ -103,7 +105,23 @@ class Turn(Awaited[turn.Turn]):
     def messages(self) -> tuple[Source, ...]:
         return self.sync.messages
 
+    @property
+    def text(self) -> str:
+        return self.sync.text
+
+    async def once(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        to: turn.Target | Sequence[turn.Target] | None = None,
+    ) -> Any:
+        """`function` may be async. If the caller is cancelled, it still ends and is recorded."""
+        return await side_effects.run(partial(self.sync.once, name, to=to), function, args)
+
     reply = awaited(turn.Turn.reply)
+    defer = awaited(turn.Turn.defer)
     send = awaited(turn.Turn.send)
     post = awaited(turn.Turn.post)
     read = awaited(turn.Turn.read)
@@ -132,6 +150,9 @@ class Operating(Awaited[_O]):
     refresh = awaited(operator.Operator.refresh)
     requeue = awaited(operator.Operator.requeue)
     dismiss = awaited(operator.Operator.dismiss)
+    clear = awaited(operator.Operator.clear)
+    map_sender = awaited(operator.Operator.map_sender)
+    end_replay = awaited(operator.Operator.end_replay)
     new_root = awaited(operator.Operator.new_root)
     stop_turn = awaited(operator.Operator.stop_turn)
     grant = awaited(operator.Operator.grant)

@@ -69,7 +69,7 @@ class Post(Operating[post.Post]):
     add_bot = awaited(post.Post.add_bot)
     add_account = awaited_as(Account, post.Post.add_account)
     connect = awaited_as(Account, post.Post.connect)
-    map_sender = awaited(post.Post.map_sender)
+    disconnect = awaited(post.Post.disconnect)
     add_channel = awaited(post.Post.add_channel)
     join = awaited(post.Post.join)
     leave = awaited(post.Post.leave)

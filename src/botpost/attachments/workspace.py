@@ -11,12 +11,20 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from botpost.attachments.vault import CHUNK_BYTES
 from botpost.results import Saved
 
+CONVERSATIONS = "conversations"
+"""In a workspace, the folder that holds one folder for each conversation."""
 _COUNTED_NAMES = 100
+
+
+class Workspace(NamedTuple):
+    folder: Path
+    own: Path = Path()
+    """Relative to it: where the files of one conversation are saved."""
 
 
 @contextmanager
@@ -43,26 +51,39 @@ def _create(inside: int, name: str) -> tuple[str, int]:
             return (name := next(names)), os.open(name, flags, 0o600, dir_fd=inside)
 
 
-def save(source: BinaryIO, folder: Path, name: str) -> Saved:
+def save(source: BinaryIO, workspace: Workspace, name: str) -> Saved:
     """Copy to a new file of that name, or of a numbered one if it is taken."""
-    with _entered(folder) as inside:
+    with ExitStack() as stack:
+        inside = stack.enter_context(_entered(workspace.folder))
+        for step in workspace.own.parts:
+            with suppress(FileExistsError):
+                os.mkdir(step, 0o700, dir_fd=inside)
+            inside = stack.enter_context(_entered(step, inside))
         name, descriptor = _create(inside, name)
         try:
             with open(descriptor, "wb") as copy:
                 shutil.copyfileobj(source, copy, CHUNK_BYTES)
-                return Saved(folder / name, copy.tell())
+                return Saved(workspace.folder / workspace.own / name, copy.tell())
         except BaseException:
             os.unlink(name, dir_fd=inside)
             raise
 
 
-def open_result(folder: Path, path: str | os.PathLike[str]) -> BinaryIO | str:
-    """The open file, or else the `path` fact that says why not."""
+def open_result(workspace: Workspace, path: Path, *, private: bool) -> BinaryIO | str:
+    """The open file, or else the `path` fact that says why not.
+
+    With `private`, another conversation's folder counts as outside the workspace.
+    """
+    folder, own = workspace.folder, workspace.folder / workspace.own
     try:
-        real = Path(os.path.realpath(folder / path))
+        real = Path(os.path.realpath(own / path if os.path.lexists(own / path) else folder / path))
         if not real.is_relative_to(folder):
             return "outside"
         *folders, name = real.relative_to(folder).parts
+        # A file system may ignore case.
+        saved = [step.casefold() for step in folders[:1]] == [CONVERSATIONS]
+        if private and saved and not real.is_relative_to(own):
+            return "outside"
         with ExitStack() as stack:
             inside = stack.enter_context(_entered(folder))
             for step in folders:

@@ -110,6 +110,43 @@ def dismiss(
 
 
 @app.command()
+def clear(
+    notice: Annotated[int, typer.Argument(help="The notice's id, as status shows it.")],
+    db: Db,
+    name: Name = None,
+    as_json: Json = False,
+) -> None:
+    """Take an unreadable message, a cut-off or a handler's failure off the list."""
+    with operating(db, name) as operator:
+        operator.clear(notice)
+    done(as_json, f"Notice {notice} is cleared.", id=notice)
+
+
+@app.command()
+def map_sender(
+    account: Annotated[str, typer.Option(help="The account's name.")],
+    sender: Annotated[str, typer.Option(help="The provider's id for the sender.")],
+    db: Db,
+    human: Annotated[str | None, typer.Option(help="The Human whom it stands for.")] = None,
+    system: Annotated[str | None, typer.Option(help="Or the system, such as tickets.")] = None,
+    name: Name = None,
+    as_json: Json = False,
+) -> None:
+    """Say that a sender is no bot that chats, so that each of its messages begins a chain."""
+    with operating(db, name) as operator:
+        operator.map_sender(account, sender, human=human, system=system)
+    done(as_json, f"{sender} now speaks for {human or system}.", sender=sender)
+
+
+@app.command()
+def end_replay(db: Db, name: Name = None, as_json: Json = False) -> None:
+    """After a restore, stop parking messages that are undated or dated before it."""
+    with operating(db, name) as operator:
+        operator.end_replay()
+    done(as_json, "The replay is over. What is parked stays parked.", replaying=False)
+
+
+@app.command()
 def new_root(message: Message, db: Db, name: Name = None, as_json: Json = False) -> None:
     """Start a new causation chain at a message that the hop limit stopped."""
     with operating(db, name) as operator:

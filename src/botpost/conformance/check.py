@@ -59,9 +59,10 @@ def _states(spec: Spec) -> Finding:
 def _invariants(folder: Path) -> Finding:
     path = folder / "invariants.toml"
     named = tomllib.loads(path.read_text(encoding="utf-8-sig"))["invariants"]
-    others = sorted(named.keys() - invariants.CHECKED)
+    others = sorted(named.keys() - invariants.CHECKED - {*invariants.ON_EPISODES})
     stored = [name for name in others if ".stored." in named[name]["check"]]
-    summary = f"{len(named) - len(others)} judged in every state, {len(stored)} more on the store"
+    summary = f"{len(named.keys() & invariants.CHECKED)} judged in every state, {len(stored)} more"
+    summary += f" on the store, {len(invariants.ON_EPISODES)} left to the fuzzer"
     problems = [f"the explorer has no check for {name}" for name in others if name not in stored]
     return Finding("invariants", summary, problems)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from botpost.conformance.invariants import Violation, check_store, traced
+from botpost.conformance.invariants import Violation, check_store, loops, traced
 from botpost.conformance.invariants.draining import drain
 from botpost.conformance.invariants.traced import Request, Run
 from botpost.conformance.oracle import Oracle, Unmodelled
@@ -33,7 +33,7 @@ class Judge:
         self.fired: list[Step] = []
         self.steps = 0
         empty = stage.post._db.read(Snapshot)
-        self._run = Run(empty, empty, stage.post._db.setting.policy, found=empty.view())
+        self._run = Run(empty, empty, stage.post._db.policy, found=empty.view())
         self._commits, self._fetches, self._trusting = 0, 0, False
         self._begun: list[Request] = []
         self._recorded: set[int] = set()
@@ -84,8 +84,9 @@ class Judge:
         for line in lines:
             self.play(line)
         self._trusting, run, post = False, self._run, self.stage.post
-        run.after, run.policy = post._db.read(Snapshot), post._db.setting.policy
+        run.after, run.policy = post._db.read(Snapshot), post._db.policy
         run.found = run.after.view()
+        run.stretch = loops.begin(run.after, self.stage.clock(), run.policy)
 
     def _judge_result(self, result: Result) -> Iterator[Violation]:
         if self._fetches != (allowed := self.oracle.world.fetches):
@@ -103,8 +104,9 @@ class Judge:
             return
         run, post = self._run, self.stage.post
         run.line, run.before, run.expected = line, run.after, self.oracle.view()
+        run.now = self.stage.clock()
         if self._commits:
-            run.after, run.policy = post._db.read(Snapshot), post._db.setting.policy
+            run.after, run.policy = post._db.read(Snapshot), post._db.policy
         if changed := run.after.changes(run.before):
             run.found = run.after.view()
             yield from check_store(post, changed)
@@ -120,6 +122,7 @@ class Judge:
     def _log(self, line: Mapping[str, Any], result: Result, sent: list[Outgoing]) -> None:
         """Keep the provider's side of the story: what reached it, and what it said."""
         run, stage, unsent = self._run, self.stage, line.get("provider") in _UNSENT
+        run.refused = result.get("outcome") == "refused"
         run.earlier += run.requests
         run.requests = [Request(o.key, stage.clock(), bool(o.file), not unsent) for o in sent]
         for attempt in stage.attempts[len(self._begun) :]:

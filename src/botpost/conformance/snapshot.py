@@ -20,7 +20,7 @@ _TABLES = (
     schema.account, schema.actor, schema.attachment, schema.attempt, schema.attention,
     schema.binding, schema.chain, schema.conversation, schema.delivery, schema.echo, schema.event,
     schema.grant, schema.intent, schema.part, schema.placement, schema.tie, schema.turn,
-    schema.turn_item, schema.wakeup, schema.workspace,
+    schema.turn_item, schema.wakeup, schema.workspace, schema.notice,
 )  # fmt: skip
 
 
@@ -121,6 +121,7 @@ class Snapshot:
 
     def _work(self, labels: dict[int, str]) -> View:
         actors, rows = self.actors, self.tables
+        chains = rows[schema.delivery]
         holds = [tie.intent for tie in self.ties if tie.slot]
         return {
             "doubt": {
@@ -133,7 +134,11 @@ class Snapshot:
                 if (send.state == "in-flight" and send.reason)
                 or (send.due_at is not None and send.reason == "consumer-unavailable")
             },
-            "chains": {"that woke": sorted(actors[row.bot].name for row in rows[schema.delivery])},
+            "chains": {
+                "that woke": sorted(actors[d.bot].name for d in chains if d.state == "delivered"),
+                "wakes": sorted((actors[d.bot].name, d.wakes) for d in chains if d.wakes),
+            },
+            "notices": Counter(row.kind for row in rows[schema.notice]),
             "echo": {f"{labels[e.conversation]}/{e.native_id}": e.state for e in rows[schema.echo]},
             "send": {
                 str(number): [send.state, send.attempts, holds.count(send.id), _due(send.deadline)]

@@ -59,6 +59,8 @@ class Stage:
         self.attempts: list[Attempt] = []
         self.answers: deque[SendOutcome | BaseException] = deque()
         self.native_ids = count(1)
+        self.effects = 0
+        """How many side effects have run."""
         self.fired: list[str] = []
         """The rules that the step in hand has fired."""
         self.at_start: list[Callable[[], object]] = []

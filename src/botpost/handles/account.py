@@ -63,7 +63,7 @@ class Account(Handle):
         return cast(list[Ingested], known) if len(known) == len(events) else None
 
     def _batch(self, events: Iterable[Event]) -> list[Event]:
-        limit = self._db.setting.policy.max_batch_events
+        limit = self._db.policy.max_batch_events
         if not isinstance(events, Iterable) or isinstance(events, Event):
             raise invalid("events", "must be a list of events")
         batch = list(islice(events, limit + 1))
@@ -119,11 +119,13 @@ class Account(Handle):
 
 
 class Consumer(Account):
-    """An account, with its consumer lease. Renew it well within `consumer_lease_seconds`."""
+    """An account, with its consumer lease. Renew it well within `lease_seconds`."""
+
+    lease_seconds: float
 
     def renew(self) -> None:
         """Raises `consumer-unavailable` if another consumer has taken the lease."""
-        self._write(consumers.consume, self._bridge, scope=())
+        self.lease_seconds = self._write(consumers.consume, self._bridge, scope=())
         self._hub.leases[self.name] = self._bridge.consumer
 
     def release(self) -> None:

@@ -1,11 +1,16 @@
 """What all the handles of one open store share."""
 
 import inspect
+import logging
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cache, wraps
+from threading import Lock, RLock
 from typing import Annotated, Any, ParamSpec, TypeVar
+from weakref import WeakValueDictionary
 
 from pydantic import ConfigDict, Field, ValidationError, validate_call
 
@@ -21,6 +26,21 @@ T = TypeVar("T")
 
 RowId = Annotated[int, Field(strict=True, ge=0, lt=2**63)]
 Limit = Annotated[int, Field(strict=True, ge=1, le=10_000)]
+
+_log = logging.getLogger("botpost.store")
+
+
+class KeyedLocks:
+    """A lock for each key that is in use."""
+
+    def __init__(self) -> None:
+        self._guard = Lock()
+        self._locks: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+
+    def alone(self, key: Hashable) -> AbstractContextManager[object]:
+        with self._guard:
+            lock: AbstractContextManager[object] = self._locks.setdefault(key, RLock())
+            return lock
 
 
 @dataclass(slots=True)
@@ -38,6 +58,9 @@ class Hub:
     """The keys given to calls that may have committed, by the hash of each call."""
     fingerprints: dict[str, str] = field(default_factory=dict)
     """What each of them authenticated as."""
+    connecting: KeyedLocks = field(default_factory=KeyedLocks)
+    effects: KeyedLocks = field(default_factory=KeyedLocks)
+    """So that a try waits for a side effect that an earlier one is still running."""
 
     def locate(self, reference: dict[str, Any]) -> Upload:
         """The file that a send's stored reference names."""
@@ -63,6 +86,19 @@ class Handle:
             if refusal.code == "store-unavailable" and not key:
                 doubted[call] = chosen
             raise
+
+
+def insisting(write: Callable[[], T], tries: int) -> T:
+    """For the record of something that has happened, which is worth waiting for."""
+    for _ in range(tries - 1):
+        try:
+            return write()
+        except Refused as refusal:
+            if not refusal.retryable:
+                raise
+            _log.warning("an outcome is not recorded yet: %s", refusal.code)
+            time.sleep(1)
+    return write()
 
 
 def identify(provider: Provider) -> Identity:

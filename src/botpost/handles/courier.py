@@ -1,13 +1,11 @@
 """Carries one send: fetch first, commit the attempt, call the provider, record the answer."""
 
-import logging
-import time
 from collections.abc import Collection
+from functools import partial
 
 from botpost.attachments import vault
-from botpost.errors import Refused
 from botpost.handles import reading
-from botpost.handles.base import Handle
+from botpost.handles.base import Handle, insisting
 from botpost.provider import NotSent, ProviderError, Rejected, SendOutcome, Unknown
 from botpost.results import Attempt, Dispatched
 from botpost.store.commands import dispatch, timers
@@ -15,8 +13,6 @@ from botpost.store.commands.dispatch import Due, Sender
 from botpost.store.engines.base import Scope
 
 _RECORD_TRIES = 5
-
-_log = logging.getLogger("botpost.outbox")
 
 
 class Courier(Handle):
@@ -57,7 +53,9 @@ class Courier(Handle):
         return Dispatched(attempt, self.record(attempt, self.call(attempt, scope), scope))
 
     def call(self, attempt: Attempt, scope: Scope) -> SendOutcome:
-        provider, sender = self._hub.providers[attempt.account], self.sender(attempt.account)
+        provider, sender = self._hub.providers.get(attempt.account), self.sender(attempt.account)
+        if provider is None:
+            return NotSent("disconnected")
         try:
             if attempt.outgoing.file:
                 vault.verify(attempt.outgoing.file)
@@ -80,13 +78,6 @@ class Courier(Handle):
         )
 
     def record(self, attempt: Attempt, outcome: SendOutcome, scope: Scope) -> str:
-        """A receipt is worth waiting for: without it the send would end `unknown`."""
-        for _ in range(_RECORD_TRIES - 1):
-            try:
-                return self._write(dispatch.record, attempt, outcome, scope=scope)
-            except Refused as refusal:
-                if not refusal.retryable:
-                    raise
-                _log.warning("send %d is not recorded yet: %s", attempt.send, refusal.code)
-                time.sleep(1)
-        return self._write(dispatch.record, attempt, outcome, scope=scope)
+        """Without its receipt, a send would end `unknown`."""
+        write = partial(self._write, dispatch.record, attempt, outcome, scope=scope)
+        return insisting(write, _RECORD_TRIES)

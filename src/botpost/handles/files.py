@@ -83,7 +83,7 @@ def save(
     if path := _claim(hub, plan, wait_seconds):
         _download(hub, plan, providers[plan.account], folder, path, progress)
     plan, stored = hub.db.read(attachments.stored, plan, folder)
-    destination = directory(into, 0o777) if into else plan.workspace
+    destination = workspace.Workspace(directory(into, 0o777)) if into else plan.workspace
     assert destination
     with vault.disk_errors("save the file"), stored.open("rb") as source:
         return workspace.save(source, destination, files.safe_name(plan.file.name))
@@ -107,7 +107,7 @@ def _download(
     hub: Hub, plan: Plan, provider: Provider, folder: Path, path: str, progress: Progress | None
 ) -> None:
     chunks = partial(provider.download, plan.route, plan.file)
-    limit, transfer, whole = hub.db.setting.policy.max_file_bytes, None, False
+    limit, transfer, whole = hub.db.policy.max_file_bytes, None, False
     try:
         with vault.disk_errors("write to the store's directory for files"):
             transfer = Transfer(chunks, folder / path, limit)
@@ -156,11 +156,11 @@ def _give_up(hub: Hub, plan: Plan, folder: Path, path: str, *, maybe_kept: bool)
             (folder / path).unlink()
 
 
-def select(hub: Hub, ticket: Ticket, scope: Scope, path: Path) -> Selection:
+def select(hub: Hub, ticket: Ticket, scope: Scope, path: Path, *, private: bool) -> Selection:
     """Copy a result out of the workspace, where nothing can then change it."""
     root, folder = hub.db.read(workspaces.to_read, ticket), _folder(hub)
     _tidy_in_passing(hub)
-    source, limit = workspace.open_result(root, path), hub.db.setting.policy.max_file_bytes
+    source, limit = workspace.open_result(root, path, private=private), hub.db.policy.max_file_bytes
     if isinstance(source, str):
         hub.db.read(selections.weigh, source)
     assert not isinstance(source, str)

@@ -25,7 +25,7 @@ class Host(Setup):
     @checked
     def operator(self, name: Id) -> Operator:
         """The handle of an operator whom the host has authenticated."""
-        return Operator(self._hub, check_id(self._db.setting.policy, "name", name))
+        return Operator(self._hub, check_id(self._db.policy, "name", name))
 
     @checked
     def session(self, name: Id) -> Orchestrator | Assignment:

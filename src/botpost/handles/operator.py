@@ -12,7 +12,7 @@ from botpost.handles.inspection import Inspection
 from botpost.handles.upkeep import Upkeep
 from botpost.provider import Provider
 from botpost.results import Ingested
-from botpost.store.commands import grants, repairs, turns
+from botpost.store.commands import backups, grants, notices, repairs, setup, turns
 from botpost.store.directory import EVERY
 
 Conversations = Id | Sequence[Id] | Set[Id]
@@ -74,6 +74,25 @@ class Operator(Inspection, Upkeep, FileOperator):
     def dismiss(self, message: RowId, *, bot: Id | None = None) -> None:
         """Knowingly leave a parked, filed or hop-limited message, or an unresolved edit."""
         self._write(repairs.dismiss, message, bot)
+
+    @checked
+    def clear(self, notice: RowId) -> None:
+        """Take a dead end that has a `notice` off the list, once it has been seen to."""
+        self._write(notices.clear, notice)
+
+    @checked
+    def map_sender(
+        self, account: Id, sender: Id, *, human: Id | None = None, system: Id | None = None
+    ) -> None:
+        """From now on, that Human or system authors this sender's messages, each at hop 0."""
+        if (human is None) == (system is None):
+            raise invalid("human", "name either a human or a system")
+        kind = "human" if human else "system"
+        self._write(setup.map_sender, account, sender, kind, human or system)
+
+    def end_replay(self) -> None:
+        """After a restore: providers have nothing more to replay, so no message is doubted."""
+        self._write(backups.end_replay)
 
     @checked
     def new_root(self, message: RowId) -> tuple[str, ...]:

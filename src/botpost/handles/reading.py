@@ -79,7 +79,7 @@ def recover(hub: Hub) -> bool:
 
 def sync_history(hub: Hub, claim: Claim) -> Claim:
     """If history cannot be read, the turn goes on. Raises `turn-expired` if the turn is over."""
-    sync, limit = claim.history, hub.db.setting.policy.history_items
+    sync, limit = claim.history, hub.db.policy.history_items
     if isinstance(sync, str):
         return claim
     try:

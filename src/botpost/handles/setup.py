@@ -1,8 +1,11 @@
 """The host's set-up calls. Each is safe to repeat at every start."""
 
+import logging
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from botpost.errors import Refused
 from botpost.events import Id
 from botpost.handles.account import Account
 from botpost.handles.actors import Member
@@ -13,8 +16,11 @@ from botpost.policy import Subscription, Trigger, WakePolicy
 from botpost.provider import Capabilities, Identity, Order, Provider, fingerprint
 from botpost.store.commands import folders, setup, workspaces
 from botpost.store.commands.speakers import Named
+from botpost.store.directory import not_found
 
 _fingerprint_of = fingerprint
+
+_log = logging.getLogger("botpost.operator")
 
 
 class Setup(Operator):
@@ -77,19 +83,43 @@ class Setup(Operator):
         channel: Id | None = None,
     ) -> Account:
         """Authenticate a provider, bind it to a bot, and grant it these conversations."""
-        identity = identify(provider)
-        account = self._bind(name or provider.name, bot, identity, context, channel)
-        self.grant(account.name, conversations=conversations)
-        provider.attach(account)
-        self._hub.providers[account.name] = provider
-        self._hub.fingerprints[account.name] = identity.fingerprint
-        self._hub.fetching |= identity.capabilities.fetch == "supported"
+        identity, name = identify(provider), name or provider.name
+        with self._hub.connecting.alone(name):
+            account = self._bind(name, bot, identity, context, channel)
+            self.grant(name, conversations=conversations)
+            provider.attach(account)
+            self._hub.providers[name] = provider
+            self._hub.fingerprints[name] = identity.fingerprint
+            self._hub.fetching |= identity.capabilities.fetch == "supported"
         return account
+
+    @checked
+    def disconnect(self, name: Id) -> None:
+        """Stop listening and sending for an account in this process, and close its provider.
+
+        Its Binding, its Grants and its waiting sends stay.
+        """
+        with self._hub.connecting.alone(name):
+            if name not in self._hub.providers:
+                raise not_found("connected account", name)
+            del self._hub.fingerprints[name]
+            self._hub.providers.pop(name).close()
 
     def _bind(
         self, name: str, bot: str, identity: Identity, context: bool, channel: str | None
     ) -> Account:
-        self._write(setup.add_account, name, bot, identity, context, channel)
+        if self._hub.fingerprints.get(name, identity.fingerprint) != identity.fingerprint:
+            advice = f"Another identity is connected as {name!r}. Give this one a name= of its own,"
+            raise Refused(
+                "binding-conflict", f"{advice} or disconnect that one first.", account=name
+            )
+        if self._write(setup.add_account, name, bot, identity, context, channel):
+            _log.error(
+                "account %r has a new identity, so its Grants are suspended and its deliveries"
+                " are refused. If that is intended, run: botpost restore --account=%s --suspended",
+                name,
+                shlex.quote(name),
+            )
         if identity.capabilities.exclusive:
             self._hub.leases.setdefault(name, None)
         else:
@@ -116,11 +146,6 @@ class Setup(Operator):
         A PostgreSQL store needs it. Every host must see the directory under this same path.
         """
         self._write(folders.name, directory(folder))
-
-    @checked
-    def map_sender(self, account: Id, sender: Id, *, human: Id) -> None:
-        """From now on, this sender's messages are authored by that Human."""
-        self._write(setup.map_sender, account, sender, human)
 
     @checked
     def add_channel(

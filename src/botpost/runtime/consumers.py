@@ -6,7 +6,9 @@ from threading import Event, Thread
 from time import monotonic
 
 from botpost.errors import Refused
+from botpost.events import CutOff
 from botpost.handles.account import Account, Consumer
+from botpost.handles.reading import reason_of
 from botpost.provider import Provider, ProviderError
 from botpost.runtime import failures
 from botpost.runtime.loop import PASSING, log
@@ -25,7 +27,6 @@ class Keeper:
         name: str,
         account: Callable[[], Account],
         provider: Provider,
-        lease_seconds: float,
         wake: Callable[[], None],
     ) -> None:
         self.provider = provider
@@ -35,7 +36,6 @@ class Keeper:
         """Why it cannot listen, if trying again is unlikely to help."""
         self._name = name
         self._account = account
-        self._renew_seconds = lease_seconds / 4
         self._wake = wake
         self._closing = Event()
         self._stop = Event()
@@ -81,14 +81,19 @@ class Keeper:
 
         listener, began = Thread(target=listen, name="botpost-listen", daemon=True), monotonic()
         listener.start()
+        healthy = False
         try:
-            while not (self._closing.is_set() or stop.wait(self._renew_seconds)):
+            while not (self._closing.is_set() or stop.wait(consumer.lease_seconds / 4)):
                 self.failure = None
+                if not healthy:
+                    healthy = self._report(consumer, None)
                 _renew(consumer)
         finally:
             stop.set()
             # A long poll may outlast this. Without the lease it can commit nothing.
             listener.join(_LISTEN_ENDS_SECONDS)
+            if errors and _is_permanent(errors[0]) and not self._closing.is_set():
+                self._report(consumer, errors[0])
             with suppress(Refused):  # then it lapses
                 consumer.release()
         if monotonic() - began > _RESTART_SECONDS[1]:
@@ -96,13 +101,26 @@ class Keeper:
         if errors and not self._closing.is_set():
             raise errors[0]
 
+    def _report(self, consumer: Consumer, error: Exception | None) -> bool:
+        """Show in `status` why `listen` ended, or that it runs. False if the store was not told."""
+        advice = self._refusal(error).advice if error else ""
+        try:
+            consumer.ingest(CutOff(code="listen-failed", advice=advice, over=error is None))
+        except Refused:
+            return False
+        return True
+
+    def _refusal(self, error: Exception) -> Refused:
+        name, reason = self._name, error.code if isinstance(error, Refused) else reason_of(error)
+        remedy = getattr(error, "advice", None) or "Check its credentials."
+        advice = f"Account {name!r} receives nothing ({reason}). {remedy}"
+        return Refused("provider-unavailable", advice, account=name, reason=reason)
+
     def _failed(self, error: Exception) -> float:
         name = self._name
-        if isinstance(error, Refused) or (isinstance(error, ProviderError) and error.permanent):
-            reason = error.code if isinstance(error, Refused) else error.reason
-            advice = f"Account {name!r} receives nothing ({reason}). Check its credentials."
-            self.failure = Refused("provider-unavailable", advice, account=name, reason=reason)
-            log.error("%s", advice)
+        if _is_permanent(error):
+            self.failure = self._refusal(error)
+            log.error("%s", self.failure.advice)
             return _RESTART_SECONDS[1]
         what = repr(error.reason) if isinstance(error, ProviderError) else failures.describe(error)
         pause, self._pause = self._pause, min(2 * self._pause, _RESTART_SECONDS[1])
@@ -119,7 +137,14 @@ class Keeper:
 
 
 def _may_pass(refusal: Refused) -> bool:
-    return refusal.retryable or refusal.code == "closed"
+    """An operator must end a suspension, so that is not asked about four times a second."""
+    return (refusal.retryable and refusal.code != "grant-suspended") or refusal.code == "closed"
+
+
+def _is_permanent(error: Exception) -> bool:
+    if isinstance(error, Refused):
+        return not (error.retryable or error.code == "closed")
+    return isinstance(error, ProviderError) and error.permanent
 
 
 def _renew(consumer: Consumer) -> None:

@@ -13,6 +13,7 @@ _SHUNNED_SECONDS = 1
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Leased:
+    lease_seconds: float
     renewed_at: float = field(default_factory=monotonic)
 
 
@@ -21,14 +22,13 @@ Held = TypeVar("Held", bound=Leased)
 
 
 class Feed(ABC, Generic[Found, Held]):
-    def __init__(self, loop: Loop, capacity: int, lease_seconds: float) -> None:
+    def __init__(self, loop: Loop, capacity: int) -> None:
         self.loop = loop
         self.stale = True
         """There may be work that has not been looked at."""
         self.open = True
         self.held: set[Held] = set()
         self._capacity = capacity
-        self._renew_seconds = lease_seconds / 4
         self._taking: set[Hashable] = set()
         self._shunned: dict[Hashable, float] = {}
         """Work that could not be taken waits, so that it neither spins nor blocks the rest."""
@@ -81,6 +81,6 @@ class Feed(ABC, Generic[Found, Held]):
         self.stale = True
         self._shunned = {key: until for key, until in self._shunned.items() if until > now}
         for held in self.held:
-            if now - held.renewed_at >= self._renew_seconds:
+            if now - held.renewed_at >= held.lease_seconds / 4:
                 held.renewed_at = now
                 self.renew(held)

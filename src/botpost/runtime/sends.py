@@ -25,7 +25,7 @@ class InFlight(Leased):
 
 class Sends(Feed[Due, InFlight]):
     def __init__(self, loop: Loop, hub: Hub, concurrency: int) -> None:
-        super().__init__(loop, concurrency, hub.db.setting.policy.attempt_seconds)
+        super().__init__(loop, concurrency)
         self._hub = hub
         self._courier = Courier(hub)
         self._cut = False
@@ -57,7 +57,7 @@ class Sends(Feed[Due, InFlight]):
         self.taken(due, attempt)
         if not isinstance(attempt, Attempt):
             return
-        flight = InFlight(attempt, due.scope)
+        flight = InFlight(attempt, due.scope, lease_seconds=attempt.lease_seconds)
         self.held.add(flight)
         if self._cut:
             self._record(flight, NotSent("shutdown"))

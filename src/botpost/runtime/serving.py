@@ -74,9 +74,6 @@ class Serving:
         self._sends = Sends(loop, self._hub, settings.send_concurrency)
         self._keepers: dict[str, Keeper] = {}
         self._chores: set[Callable[[], object]] = set()
-        policy = self._hub.db.setting.policy
-        shortest = min(policy.turn_lease_seconds, policy.attempt_seconds)
-        self._tick_seconds = min(_TICK_SECONDS, shortest / 8)
         self._next_tick = self._next_chores = 0.0
         self._stopping = self._hurried = False
         self._failure: Refused | None = None
@@ -173,7 +170,9 @@ class Serving:
             self._turns.fill()
             self._loop.run_calls(self._next_tick)
             if (now := monotonic()) >= self._next_tick:
-                self._next_tick = now + self._tick_seconds
+                policy = self._hub.db.policy
+                shortest = min(policy.turn_lease_seconds, policy.attempt_seconds)
+                self._next_tick = now + min(_TICK_SECONDS, shortest / 8)
                 self._tick(now)
 
     def _tick(self, now: float) -> None:
@@ -195,8 +194,9 @@ class Serving:
                 self._chore(self._recover)
 
     def _keep_leases(self) -> None:
-        """An account may be connected, or connected again, while this runs."""
-        seconds = self._hub.db.setting.policy.consumer_lease_seconds
+        """An account may be connected, connected again or disconnected while this runs."""
+        for name in self._keepers.keys() - self._hub.providers.keys():
+            self._keepers.pop(name).stop()
         for name, provider in self._hub.providers.copy().items():
             keeper = self._keepers.get(name)
             if name not in self._hub.leases or (keeper and keeper.provider is provider):
@@ -205,7 +205,7 @@ class Serving:
                 keeper.stop()
             account = partial(self._host.account, name)
             wake = partial(self._loop.call, ignore)
-            self._keepers[name] = Keeper(name, account, provider, seconds, wake)
+            self._keepers[name] = Keeper(name, account, provider, wake)
 
     def _recover(self) -> None:
         while not self._stopping and self._host.recover():

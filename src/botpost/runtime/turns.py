@@ -48,7 +48,7 @@ class Turns(Feed[Lane, Running]):
     def __init__(
         self, loop: Loop, hub: Hub, caller: Caller, concurrency: int, on_error: OnError | None
     ) -> None:
-        super().__init__(loop, concurrency, hub.db.setting.policy.turn_lease_seconds)
+        super().__init__(loop, concurrency)
         self._hub = hub
         self._caller = caller
         self._on_error = on_error
@@ -74,7 +74,7 @@ class Turns(Feed[Lane, Running]):
         self.taken(lane, claim)
         if not isinstance(claim, Claim):
             return
-        running = Running(claim)
+        running = Running(claim, lease_seconds=claim.lease_seconds)
         self.held.add(running)
         if not self.open:
             self._end(running, turns.release)
@@ -96,6 +96,8 @@ class Turns(Feed[Lane, Running]):
     def _ended(self, running: Running, error: BaseException | None) -> None:
         if running.lost:
             self.held.discard(running)
+            if error and not isinstance(error, Interrupted):  # it may have answered first
+                self._write(running, turns.fail, failures.name(error))
         elif error is None:
             self._end(running, turns.finish)
         else:
@@ -104,8 +106,12 @@ class Turns(Feed[Lane, Running]):
     def _raised(self, running: Running, error: BaseException) -> None:
         claim, code = running.claim, error.code if isinstance(error, Refused) else None
         who = claim.ticket.turn, claim.bot
-        free = claim.ticket.claim - claim.tries < _FREE_TRIES
-        if code in _FENCED and self.loop.read(_unattended, claim.ticket) == [False]:
+        free = claim.handed_back < _FREE_TRIES
+        if _follows_answer(error, self.loop.read(turns.answered, claim.ticket.turn)):
+            log.error("turn %d of %r failed after its answer: %s", *who, failures.describe(error))
+            self._report(running, error)
+            self._end(running, turns.fail, failures.name(error))
+        elif code in _FENCED and self.loop.read(_unattended, claim.ticket) == [False]:
             level = logging.INFO if code in _SOURCE_CHANGED else logging.WARNING
             log.log(level, "turn %d of %r ended at the fence: %s", *who, code)
             self._end(running, turns.finish)
@@ -121,17 +127,20 @@ class Turns(Feed[Lane, Running]):
             self._end(running, turns.fail, failures.name(error))
 
     def _tell(self, running: Running, error: BaseException) -> None:
-        claim, tries = running.claim, self._hub.db.setting.policy.turn_tries
+        claim, tries = running.claim, self._hub.db.policy.turn_tries
         what = claim.ticket.turn, claim.bot, claim.tries, tries, failures.describe(error)
         log.error("turn %d of %r failed on try %d of %d: %s", *what)
+        self._report(running, error)
+
+    def _report(self, running: Running, error: BaseException) -> None:
         if self._on_error and running.turn:
             self.loop.spawn(partial(self._on_error, running.turn, error), _told)
 
-    def _end(self, running: Running, command: Callable[..., None], *args: Any) -> None:
+    def _end(self, running: Running, command: Callable[..., object], *args: Any) -> None:
         self.held.remove(running)
         self._write(running, command, *args)
 
-    def _write(self, running: Running, command: Callable[..., None], *args: Any) -> None:
+    def _write(self, running: Running, command: Callable[..., object], *args: Any) -> None:
         claim = running.claim
         self.loop.write(command, (claim.ticket, *args), claim.scope, ignore, insist=True)
 
@@ -148,8 +157,9 @@ class Turns(Feed[Lane, Running]):
     def notice_stops(self) -> None:
         watched = {running.claim.ticket: running for running in self.held if not running.lost}
         for ticket in self.loop.read(_lost, list(watched)) if watched else ():
-            log.warning("turn %d was stopped, or its lease lapsed", ticket.turn)
-            self._interrupt(watched[ticket])
+            if not ((turn := watched[ticket].turn) and turn._deferred):
+                log.warning("turn %d was stopped, or its lease lapsed", ticket.turn)
+                self._interrupt(watched[ticket])
 
     def _interrupt(self, running: Running) -> bool:
         running.lost = True
@@ -163,6 +173,13 @@ class Turns(Feed[Lane, Running]):
             if not self._interrupt(running) or running in self._resting:
                 self.held.remove(running)
         self._resting.clear()
+
+
+def _follows_answer(error: BaseException, answered: list[int]) -> bool:
+    """A change of a source that is still unanswered is no failure: that source is offered again."""
+    if isinstance(error, Refused) and error.code in _SOURCE_CHANGED:
+        return not set(answered).isdisjoint(error.details.get("changed", ()))
+    return bool(answered)
 
 
 def _may_pass(error: BaseException) -> bool:

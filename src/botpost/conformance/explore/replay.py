@@ -20,6 +20,8 @@ MODELLED = (
     *("turn.", "fence.", "outbox.", "echo.", "grant."),
 )
 """The rules that the model fires wherever the store does."""
+_UNMODELLED = "causation.wake.", "turn.raise."
+"""Except these, which the search of the store reaches."""
 
 
 class Theatre:
@@ -55,7 +57,7 @@ def mismatch(stage: Stage, step: Predicted, *, rules: bool = True) -> str | None
     got = {key: result.get(key) for key in step.result}
     if got != step.result:
         return f"the spec gives {step.result}, and the store {got}"
-    fired = [rule for rule in result["rules"] if rule.startswith(MODELLED)]
+    fired = [r for r in result["rules"] if r.startswith(MODELLED) and not r.startswith(_UNMODELLED)]
     due = [predicted.rule for predicted in step.fired]
     return f"the spec fires {due}, and the store {fired}" if rules and fired != due else None
 

@@ -44,6 +44,8 @@ class Truth(NamedTuple):
     chosen: frozenset[str] = frozenset()
     """Messages whose head a Human chose."""
     revoked: bool = False
+    suspended: bool = False
+    """By a restore, which stops sends and lets messages in."""
     wires: tuple[Wire, ...] = ()
     tried: frozenset[str] = frozenset()
     """The sources that the running handler has tried to answer."""
@@ -138,7 +140,7 @@ def _began(truth: Truth, m: Model, _move: Move, _result: Line) -> Truth:
         return truth
     send, part, _latest = m.attempt
     wire, ties = truth.wires[send], m.sends[send].ties
-    if truth.revoked or wire.barred:
+    if truth.revoked or truth.suspended or wire.barred:
         raise Violation("no_unauthorized_send", f"send {send + 1} begins after a revocation")
     for tie in ties:
         change = m.chains[tie.message].change_since(tie.observed)
@@ -212,8 +214,9 @@ def _dismissed(truth: Truth, _m: Model, move: Move, result: Line) -> Truth:
     return truth if "code" in result else truth._replace(dismissed=truth.dismissed | {move.id})
 
 
-def _revoked(truth: Truth, _m: Model, _move: Move, _result: Line) -> Truth:
-    return truth._replace(revoked=True, wires=tuple(w._replace(barred=True) for w in truth.wires))
+def _revoked(truth: Truth, _m: Model, move: Move, _result: Line) -> Truth:
+    truth = truth._replace(revoked=True) if move.do == "revoke" else truth._replace(suspended=True)
+    return truth._replace(wires=tuple(w._replace(barred=True) for w in truth.wires))
 
 
 def _waited(truth: Truth, _m: Model, move: Move, _result: Line) -> Truth:
@@ -239,7 +242,7 @@ FOLLOWERS: dict[str, Callable[[Truth, Model, Move, Line], Truth]] = {
     "purge": lambda truth, _m, move, _result: truth._replace(deliveries=truth.deliveries | {move}),
     "revoke": _revoked,
     "restore_backup": _revoked,
-    "restore": lambda truth, *_step: truth._replace(revoked=False),
+    "restore": lambda truth, *_step: truth._replace(revoked=False, suspended=False),
     "wait": _waited,
 }
 """For each kind of step, the truth after it. One that begins a forbidden attempt raises."""

@@ -188,7 +188,7 @@ class Drill:
         yield from self.attempt("accepted")
 
     def exhaust(self) -> Lines:
-        for _ in range(self.w.policy.send_tries):
+        for _ in range(min(self.w.policy.send_tries or 3, 8)):
             yield from self.attempt("not-sent")
 
     def expire(self) -> Lines:

@@ -97,7 +97,7 @@ class Episode:
         with ExitStack() as stack:
             log = logging.getLogger("botpost")
             stack.callback(log.setLevel, log.level)
-            log.setLevel(logging.ERROR)  # the provider's faults are our own doing
+            log.setLevel(logging.CRITICAL)  # the faults that it would report are our own doing
             # What a power cut would lose is not under test here, so commits need not wait for it.
             stage = Stage(stack.enter_context(stores()), spec=spec, synchronous="NORMAL")
             self.judge = Judge(stack.enter_context(closing(stage)))

@@ -29,7 +29,8 @@ _AWKWARD_TEXTS = (
     "👩‍👩‍👧 " * 6, "line\r\n" * 7, "é" * 2_500,
 )  # fmt: skip
 _SMALL_NUMBERS: dict[str, Sequence[Any]] = {
-    "send_tries": (1, 2, 3), "hop_limit": (0, 1, 2), "wake_once_per_chain": (False,),
+    "send_tries": (1, 2, 3, 8), "wakes_per_chain": (1, 2, 3),
+    "hop_limit": (0, 1, 2), "wake_once_per_chain": (False,),
     "turn_tries": (1, 2), "turn_sources": (1, 2), "context_items": (1, 2),
     "context_characters": (3, 30), "context_kept_items": (1, 2), "history_items": (1,),
     "send_expiry_seconds": (100,), "max_file_bytes": (10,), "max_text_bytes": (64,),
@@ -115,6 +116,7 @@ class Player:
         if policy is None:
             shrunk = self.some([*_SMALL_NUMBERS], self.any(0, 0.2, 0.4))
             shrunk += ["wake_once_per_chain"] * self.chance(0.2)
+            shrunk += ["send_tries"] * self.chance(0.4) + ["wakes_per_chain"] * self.chance(0.3)
             shrunk += ["max_file_bytes"] * self.chance(0.3)
             policy = {name: self.any(*_SMALL_NUMBERS[name]) for name in shrunk}
         if policy:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from botpost.conformance.invariants import loops
 from botpost.conformance.snapshot import Snapshot, View
 from botpost.policy import Policy
 from botpost.store.statements import Row
@@ -41,6 +42,9 @@ class Run:
     """The store's view after the step, and the oracle's."""
     dead_ends: set[int | None] = field(default_factory=set)
     """The messages and sends on the operator's list, at a `drained` step."""
+    refused: bool = False
+    now: float = 0
+    stretch: loops.Stretch = field(default_factory=loops.Stretch)
 
     def part(self, request: Request) -> tuple[Row, Row]:
         """The part that a request carried, and its send."""
@@ -138,6 +142,14 @@ def hop_limit_holds(run: Run) -> Iterator[str]:
                 yield f"message {row.message} was admitted at hop {hop}"
 
 
+def turns_are_bounded(run: Run) -> Iterator[str]:
+    step = loops.Step(run.stretch, run.after, run.now, run.policy)
+    if step.continues(run.line, run.before, refused=run.refused):
+        yield from step.count(run.before)
+    else:
+        run.stretch = loops.begin(run.after, run.now, run.policy)
+
+
 def _replies(store: Snapshot, row: Row) -> list[Row]:
     sends = (
         store.sends[t.intent] for t in store.ties if (t.message, t.bot) == (row.message, row.bot)
@@ -189,5 +201,6 @@ CHECKS = (
     no_unauthorized_send,
     no_blind_repeat,
     hop_limit_holds,
+    turns_are_bounded,
     every_message_ends,
 )

@@ -7,6 +7,7 @@ keeps everything in memory and searches by scanning. Read the modules in this or
     revisions  a message's content, as a function of the set of its deliveries
     authority  set-up, Grants, leases
     attention  who is woken, and what stops bots from waking each other
+    following  which chain a bot's message continues
     outbox     the fence, and the life of a send
     inbound    messages, edits, retractions, echoes
     fetching   reading a message from its provider
@@ -17,6 +18,7 @@ keeps everything in memory and searches by scanning. Read the modules in this or
     repairs    what an operator decides
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from math import inf
 from typing import Any
@@ -79,7 +81,11 @@ class Oracle:
                 for n, s in enumerate(w.sends, 1)
                 if s.due is not None and s.due == s.unleased_until
             },
-            "chains": {"that woke": sorted(bot for _, bot in w.woken_by_bots)},
+            "chains": {
+                "that woke": sorted(bot for _, bot in w.woken_by_bots),
+                "wakes": sorted((bot, wakes) for (_, bot), wakes in w.wakes.items() if wakes),
+            },
+            "notices": Counter(str(notice[0]) for notice in w.notices),
             "echo": {f"{p.label}/{id}": e.state for p in places for id, e in p.echoes.items()},
             "send": {
                 str(n): [s.state, s.attempts, len(s.holds), _time(delivery.ends_at(s))]

@@ -1,5 +1,6 @@
 """Who is woken, when, and what stops bots from waking each other (rulings 5, 6, 14, 15, 27, 28)."""
 
+from botpost.conformance.oracle import authority
 from botpost.conformance.oracle.world import Alarm, Attention, Lane, Message, Place, World
 
 _TAKEN_UP = "held", "claimed", "answered", "amended", "left", "parked", "withdrawn"
@@ -98,23 +99,44 @@ def weigh(
     else:
         overhears = reads and context and (subscription == "mentions" or not live)
         verdict = "context" if overhears else "ignored"
-    replayed = message.kind == "inbound" and message.at < w.restored_at
+    replayed = may_be_replay(w, message)
     if not message.chain.gone:
         kept = "parked" if replayed and verdict in ("wake", "join") else verdict
         _record(w, message, lane, kept, set(grounds), mode == "digest")
-    told = {"limited": "hop-limit", "join": "already-delivered", "context": "already-delivered"}
+    limit = "hop-limit" if message.cause.hop > w.policy.hop_limit else "wake-limit"
+    told = {"limited": limit, "join": "already-delivered", "context": "already-delivered"}
     return told.get(verdict) if grounds else None
 
 
+def may_be_replay(w: World, message: Message) -> bool:
+    """Ruling 35."""
+    account = message.place.account
+    if message.kind != "inbound":
+        return False
+    if account and authority.suspension(account, message.place.name) == "restore":
+        return True
+    return w.restored_at is not None and not (message.dated and message.at >= w.restored_at)
+
+
 def _suppression(w: World, message: Message, lane: Lane) -> str | None:
-    (root, hop, _), ours = message.cause, message.cause.link == "output"
-    if hop > w.policy.hop_limit:
+    (root, hop, link), key = message.cause, (message.cause.root, lane.bot.name)
+    if hop > w.policy.hop_limit or (link != "root" and w.wakes[key] >= w.policy.wakes_per_chain):
         return "limited"
-    if ours and (root, lane.bot.name) not in w.woken_by_bots:
-        w.woken_by_bots.add((root, lane.bot.name))
-    elif ours and w.policy.wake_once_per_chain:
-        return "join" if any(a.message.cause.root == root for a in waiting(w, lane)) else "context"
+    if link == "output" and key not in w.woken_by_bots:
+        w.woken_by_bots.add(key)
+    elif link == "output" and w.policy.wake_once_per_chain:
+        company = (a.message for a in waiting(w, lane) if a.message.cause.root == root)
+        shared = (not lane.place.owner or m.chain.author == message.chain.author for m in company)
+        return "join" if any(shared) else "context"
     return None
+
+
+def wake_key(item: Attention) -> tuple[int, str] | None:
+    """Every turn on a report or a bot's message counts, but for that on a chain's first words."""
+    message = item.message
+    edited = message.chain.edited and not message.chain.purged
+    counts = message.is_bots and (message.cause.link != "root" or edited)
+    return (message.cause.root, item.lane.bot.name) if counts else None
 
 
 def _record(
@@ -142,7 +164,7 @@ def _record(
     elif verdict == "context":
         as_context(w, item, "context")
     else:
-        item.state = verdict
+        item.state, item.doubted = verdict, verdict == "parked"
 
 
 def offer(w: World, item: Attention) -> None:
@@ -184,10 +206,16 @@ def changed(w: World, item: Attention) -> None:
             as_context(w, item, "amended")
     elif item.state in ("context", "filed", "limited"):
         item.state = "withdrawn" if chain.gone else item.state
+    elif item.state in ("left", "parked") and not chain.gone and _is_in_doubt(w, item):
+        item.state, item.doubted = "parked", True
     elif item.state in ("held", "claimed", "left", "parked") or (
         item.state == "waiting" and not chain.content
     ):
         offer(w, item)
+
+
+def _is_in_doubt(w: World, item: Attention) -> bool:
+    return item.doubted or may_be_replay(w, item.message)
 
 
 def as_context(w: World, item: Attention, state: str) -> None:
@@ -207,5 +235,9 @@ def context(w: World, lane: Lane) -> list[Attention]:
     recent = [item for item in items if w.now - item.at <= w.policy.context_kept_seconds]
     kept = recent[: w.policy.context_kept_items]
     for item in items[len(kept) :]:
-        item.state = "discarded" if item.state == "context" else "answered"
+        drop(item)
     return kept
+
+
+def drop(item: Attention) -> None:
+    item.state = {"context": "discarded", "amended": "answered"}.get(item.state, item.state)

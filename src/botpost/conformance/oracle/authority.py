@@ -39,6 +39,15 @@ def barrier(account: Account, conversation: str, kind: str = "receive") -> str |
     return "no-grant"
 
 
+def suspension(account: Account, conversation: str) -> str | None:
+    """`fingerprint` or `restore`, if a suspended Grant is all that keeps messages out."""
+    grants = (account.grants.get(("receive", name)) for name in (conversation, "*"))
+    grant = next((grant for grant in grants if grant and (grant.given or grant.off)), Grant())
+    if grant.off == "suspended" and account.enabled and account.bot.active:
+        return "fingerprint" if account.unapproved else "restore"
+    return None
+
+
 def voice(lane: Lane) -> Account | None:
     account = lane.place.account
     return account if account and account.bot is lane.bot else None
@@ -52,8 +61,8 @@ def may_speak(lane: Lane, kind: str = "receive") -> bool:
 
 
 def consumer(w: World, account: Account) -> object:
-    holder, until = account.leases.get(account.self_id, (None, 0))
-    return holder if w.now < until <= w.now + 2 * w.policy.consumer_lease_seconds else None
+    holder, until, length = account.leases.get(account.self_id, (None, 0, 0))
+    return holder if w.now < until <= w.now + 2 * length else None
 
 
 def leased(w: World, account: Account, caller: object) -> bool:
@@ -68,7 +77,9 @@ def cut_sends(w: World) -> None:
         send.cut |= not may_speak(send.lane, "receive" if send.slot else "post")
 
 
-def suspend(w: World, account: Account) -> None:
+def suspend(w: World, account: Account, *, new_identity: bool) -> None:
+    still = account.unapproved and any(g.off == "suspended" for g in account.grants.values())
+    account.unapproved = new_identity or still
     for grant in account.grants.values():
         if grant.given:
             grant.off = grant.off or "suspended"
@@ -104,13 +115,14 @@ def add_account(w: World, account: str, bot: str | None = None, **fields: Any) -
     bound.sender = bound.sender if bound.can.get("exclusive") else None
     if changed := bound.self_id not in ("", fields["self"]):
         bound.former = bound.self_id
-        suspend(w, bound)
+        suspend(w, bound, new_identity=True)
+        w.connections.remove(bound)
     bound.self_id = fields["self"]
     for send in w.sends if changed else ():
         place = send.lane.place
         if send.state == "pending" and place.owner is bound and not place.account:
             outbox.end(w, send, "failed")
-    bound.connected.setdefault(bound.self_id, w.now)
+    bound.connected[bound.self_id] = min(bound.connected.get(bound.self_id, w.now), w.now)
     w.connections += [bound] * (bound not in w.connections)
     w.declared = [*(other for other in w.declared if other is not bound), bound]
     if bound.granted_at_start:
@@ -138,7 +150,8 @@ def consume(w: World, account: str | None = None, rival: bool = False) -> None:
     bound, token = w.account(account), object()
     if consumer(w, bound):
         raise Refusal("consumer-unavailable")
-    bound.leases[bound.self_id] = token, w.now + w.policy.consumer_lease_seconds
+    length = w.policy.consumer_lease_seconds
+    bound.leases[bound.self_id] = token, w.now + length, length
     if not rival:
         bound.receiver = bound.sender = token
 
@@ -150,8 +163,8 @@ def grant(
     """Granting never undoes a revocation, not even that of `*`."""
     grants, kind = w.account(account).grants, "post" if service else "receive"
     mine = grants.setdefault((kind, conversation), Grant())
-    if not mine.given and grants.get((kind, "*"), mine).off:
-        mine.off = "revoked"
+    if not mine.given:
+        mine.off = mine.off or grants.get((kind, "*"), mine).off
     mine.given = True
 
 
@@ -189,6 +202,11 @@ def switch(
     else:
         w.account(account).enabled = on
     cut_sends(w)
+
+
+@step("map_sender")
+def map_sender(w: World, sender: str, account: str | None = None) -> None:
+    w.account(account).systems.add(sender)
 
 
 @step("pause")

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from botpost.conformance.oracle import authority, fetching, inbound, outbox, turns
+from botpost.conformance.oracle import authority, fetching, following, inbound, outbox, turns
 from botpost.conformance.oracle.world import Account, Attempt, Result, Send, World, found, nth, step
 
 
@@ -27,7 +27,11 @@ def wait(w: World, seconds: float, sweep: bool = True) -> None:
                 echo.expired |= echo.seen_at + w.policy.echo_expiry_seconds <= w.now
     for turn in w.turns:
         if turn.state == "running" and turn.due <= w.now:
-            turns.setback(w, turn, float("-inf"))
+            turns.setback(w, turn)
+
+
+def _tries_left(w: World, send: Send) -> bool:
+    return w.policy.send_tries is None or bool(send.tries < w.policy.send_tries)
 
 
 def _may_repeat(w: World, send: Send) -> bool:
@@ -36,11 +40,11 @@ def _may_repeat(w: World, send: Send) -> bool:
     window = account.can.get("idempotency_seconds", 0) if account and not send.is_file else 0
     began = w.now if send.doubted_at is None else send.doubted_at
     inside = began <= w.now and w.now + w.policy.attempt_seconds < began + window
-    return bool(inside and send.tries < w.policy.send_tries)
+    return bool(inside and _tries_left(w, send))
 
 
 def _backoff(w: World, send: Send, retry_after: float | None = None) -> float:
-    doubled = w.policy.backoff_seconds * 2 ** (send.tries - 1)
+    doubled = w.policy.backoff_seconds * 2 ** min(send.tries - 1, 100)
     return float(w.now + max(min(doubled, w.policy.max_backoff_seconds), retry_after or 0))
 
 
@@ -80,8 +84,10 @@ def _begin(w: World, accounts: Collection[Account]) -> Attempt | None:
             part = send.parts[send.done]
             send.state, send.due, part.attempted = "in-flight", None, True
             send.tries, send.attempts = send.tries + 1, send.attempts + 1
-            send.attempted_at, send.silent_at = w.now, w.now + w.policy.attempt_seconds
-            send.lane.place.output = part.cause, w.now
+            send.unleased_until = None
+            send.attempted_at, send.lease = w.now, w.policy.attempt_seconds
+            send.silent_at = w.now + send.lease
+            following.shows(w, send.lane.place, part)
             return Attempt(part, send.attempts)
     return None
 
@@ -106,7 +112,7 @@ def _record(w: World, attempt: Attempt, provider: str, id: str, retry_after: flo
             _doubt(w, send)
         elif send.doubted_at is not None:  # this answer says nothing of the earlier attempt
             send.state, send.due = "unknown", again
-        elif again is not None and send.tries < w.policy.send_tries:
+        elif again is not None and _tries_left(w, send):
             send.state, send.due = "pending", again
         else:
             outbox.end(w, send, "failed")
@@ -130,7 +136,7 @@ def dispatch(w: World, preparing: Any = None, **fields: Any) -> Result:
             w.play(line)
         send = attempt.part.send
         if _in_hand(attempt):
-            send.silent_at = w.now + w.policy.attempt_seconds
+            send.silent_at = w.now + send.lease
         if not _in_hand(attempt) or outbox.fence(w, send, attempting=True):
             _record(w, attempt, "not-sent", "", None)
             return {"sent": None}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from botpost.conformance.oracle import attention, authority, outbox
+from botpost.conformance.oracle import attention, authority, following, outbox
 from botpost.conformance.oracle.revisions import Content, Edit
 from botpost.conformance.oracle.world import (
     Account,
@@ -77,17 +77,60 @@ Receive = Callable[[World, Place, Event], str]
 
 def receive(w: World, account: Account, kind: Receive, event: Event, how: str) -> Result:
     place = w.place(account, event["conversation"])
-    old = event["at"] < account.connected[account.self_id] - w.policy.backdate_seconds
+    old = (
+        not event.get("undated")
+        and event["at"] < account.connected[account.self_id] - w.policy.backdate_seconds
+    )
     known = event["id"] in place.messages or _edit_named(place, event["id"])
+    how, code = "history" if old and how == "live" else how, _closed(account, place.name)
     try:
         if not within_limits(w, event["content"], filter(None, map(event.get, _IDS))):
+            if how == "live" and not code and kind is not retract and _is_for_bot(place, event):
+                ids = (
+                    clean(event[n][: w.policy.max_id_characters]) for n in ("conversation", "id")
+                )
+                w.notices.add(("unreadable", account, place.self_id, kind, *ids))
             raise Rejected("invalid-input")
-        if (code := authority.barrier(account, place.name)) and not (kind is retract and known):
+        if code and not (kind is retract and known):
             raise Rejected(code)
-        how = "history" if old and how == "live" else how
         return w.outcome(kind(w, w.keep(place), event | {"how": how}))
     except Rejected as rejected:
         return w.outcome("rejected") | {"code": rejected.args[0]}
+
+
+def _closed(account: Account, conversation: str) -> str | None:
+    """A restore's suspension lets messages in, to be parked."""
+    restored = authority.suspension(account, conversation) == "restore"
+    return None if restored else authority.barrier(account, conversation)
+
+
+def _is_for_bot(place: Place, event: Event) -> bool:
+    known, echo = place.messages.get(event["id"]), place.echoes.get(event.get("reply_to") or "")
+    item = known and event["do"] == "edit" and known.attention.get(found(place.owner).bot.name)
+    addressed = event.get("direct") or place.self_id in event["content"].mentions
+    return event["sender"] != place.self_id and bool(
+        addressed or (echo and echo.part) or (item and item.reasons)
+    )
+
+
+def _approve(account: Account, events: Iterable[Event]) -> None:
+    if any(authority.suspension(account, e["conversation"]) == "fingerprint" for e in events):
+        raise Refusal("grant-suspended")
+
+
+@step("cut_off")
+def cut_off(
+    w: World, account: str | None = None, conversation: str | None = None, over: bool = False
+) -> Result:
+    bound = w.account(account)
+    if not authority.leased(w, bound, bound.receiver):
+        raise Refusal("consumer-unavailable")
+    notice = "cut-off", bound, bound.self_id, conversation
+    if over:
+        w.notices.discard(notice)
+    elif not (conversation and _closed(bound, conversation)):
+        w.notices.add(notice)
+    return w.outcome("noted")
 
 
 def _deliver(kind: Receive, w: World, account: str | None = None, **fields: Any) -> Result:
@@ -101,6 +144,7 @@ def _deliver(kind: Receive, w: World, account: str | None = None, **fields: Any)
         if known:
             return {"outcome": {"refused", "duplicate"}}
         raise Refusal("consumer-unavailable")
+    _approve(bound, [event])
     result = receive(w, bound, kind, event, "history" if event.get("history") else "live")
     if known and w.shared and result.get("code") == "grant-revoked":
         return {"outcome": {"rejected", "duplicate"}}
@@ -114,6 +158,7 @@ def batch(w: World, steps: Any, account: str | None = None, history: bool = Fals
     events = [read_event(w, bound, line) for line in steps]
     if not authority.leased(w, bound, bound.receiver):
         raise Refusal("consumer-unavailable")
+    _approve(bound, events)
     outcomes = [receive(w, bound, _KINDS[e["do"]], e, how)["outcome"] for e in events]
     return {"outcomes": outcomes, "woke": sorted(w.woke)}
 
@@ -132,6 +177,8 @@ def message(w: World, place: Place, event: Event) -> str:
         return "superseded" if marked and event["how"] != "fetch" else "duplicate"
     if stored.chain.original is None:
         _store(w, stored, event, revised_copy)
+        if stored.chain.gone:
+            _cause(w, stored, live)  # it may still show one of our outputs
         stored.came_addressed = not marked and place.self_id in event["content"].mentions
         outcome = "accepted"
     elif (stored.chain.author, stored.thread, stored.reply_to) != (
@@ -157,13 +204,14 @@ def _store(w: World, stored: Message, event: Event, revised_copy: bool) -> None:
         and (account.name, account.self_id, stored.place.name) in w.places
     ]
     stored.number, stored.at, stored.revised_copy = w.number(), event["at"], revised_copy
+    stored.dated, stored.came_live = not event.get("undated"), event["how"] == "live"
+    stored.at = stored.at if stored.dated else w.now
+    stored.mapped = not ours and event["sender"] in found(stored.place.owner).systems
     stored.chain.author, stored.chain.original = event["sender"], event["content"]
     stored.thread, stored.reply_to = event.get("thread"), event.get("reply_to")
     stored.direct, stored.bot = event.get("direct", False), ours[0] if ours else None
     stored.from_bot = bool(ours or event.get("from_bot"))
     stored.cause = Cause(stored.number)
-    if event["how"] == "live" and not stored.from_bot:
-        stored.place.output = None
     if stored.chain.state == "conflict":
         _plan_recovery(w, stored)
 
@@ -171,13 +219,17 @@ def _store(w: World, stored: Message, event: Event, revised_copy: bool) -> None:
 def _cause(w: World, stored: Message, live: bool) -> Cause:
     for account in w.declared:
         theirs = account.self_id == stored.chain.author and w.place(account, stored.place.name)
-        if theirs and stored.from_bot and (echo := theirs.echoes.get(stored.id)) and echo.part:
-            return echo.part.cause
-    if stored.from_bot and live and stored.place.output:
-        output, left_at = stored.place.output
-        if w.now - left_at <= w.policy.inference_seconds:
-            return Cause(output.root, output.hop + 1, "inferred")
+        if theirs and stored.is_bots and (echo := theirs.echoes.get(stored.id)) and echo.part:
+            return _sibling(w, stored, echo.part, live)
+    if stored.is_bots and live:
+        return following.foreign(w, stored, found(stored.place.owner).bot)
     return Cause(stored.number)
+
+
+def _sibling(w: World, copy: Message, part: Part, live: bool) -> Cause:
+    if live:
+        following.shows(w, copy.place, part)
+    return part.cause
 
 
 def as_edit(place: Place, event: Event) -> Edit:
@@ -281,9 +333,12 @@ def link(w: World, part: Part, id: str) -> None:
     for account in w.declared:
         copy = w.place(account, place.name).messages.get(id)
         if copy and copy.place is not place and copy.chain.author == place.self_id:
-            copy.cause = part.cause
+            copy.cause = _sibling(w, copy, part, copy.live)
     for reply in sorted(place.messages.values(), key=lambda reply: reply.number):
         if reply.reply_to == id:
+            foreign = reply.is_bots and not reply.bot
+            if foreign and reply.live and reply.cause.hop <= part.cause.hop:
+                reply.cause = Cause(part.cause.root, part.cause.hop + 1, "inferred")
             attention.weigh_inbound(w, reply)
 
 

@@ -1,5 +1,6 @@
 """The fence, reply slots, and how a send ends (rulings 16 and 20 to 25)."""
 
+from collections.abc import Collection
 from typing import Any
 
 from botpost.conformance.oracle import attention, authority
@@ -13,10 +14,8 @@ UNFINISHED = "pending", "in-flight", "unknown"
 def fence(w: World, send: Send, *, attempting: bool = False) -> str | None:
     """Why the send may not leave now."""
     account = authority.voice(send.lane)
-    target = [*send.sources][-1] if send.slot else None
-    if (send.lane.place.owner and not account) or (
-        target and target.kind == "report" and target.addressee.chain.gone
-    ):
+    routed = [*send.sources][-1:] if send.slot else send.sources
+    if (send.lane.place.owner and not account) or _reports_on_recall(routed):
         return "stale-route"
     if send.cut or not authority.may_speak(send.lane, "receive" if send.slot else "post"):
         return "grant-revoked"
@@ -24,16 +23,34 @@ def fence(w: World, send: Send, *, attempting: bool = False) -> str | None:
     needs += ["threads"] * bool(send.lane.thread)
     if account and not all(authority.can(account, need) for need in needs):
         return "capability-unavailable"
-    if any(source.chain.gone for source in send.sources):
-        return "source-retracted"
-    if not send.done and any(not source.chain.content for source in send.sources):
-        return "revision-conflict"
-    if not send.done and any(s.chain.content != seen for s, seen in send.sources.items()):
-        return "source-revised"
+    if change := _change(send.sources, begun=send.done > 0):
+        return change
     if account:
         caller = account.sender if attempting else authority.consumer(w, account)
         return None if authority.leased(w, account, caller) else "consumer-unavailable"
     return None
+
+
+def _reports_on_recall(sources: Collection[Message]) -> bool:
+    return any(s.addressee not in sources and s.addressee.chain.gone for s in sources)
+
+
+def _change(sources: dict[Message, Content | None], *, begun: bool = False) -> str | None:
+    if any(source.chain.gone for source in sources):
+        return "source-retracted"
+    if not begun and any(not source.chain.content for source in sources):
+        return "revision-conflict"
+    if not begun and any(s.chain.content != seen for s, seen in sources.items()):
+        return "source-revised"
+    return None
+
+
+def fence_at_once(sources: dict[Message, Content | None], *, allowed: bool = True) -> None:
+    """For a turn's Channel message, and for a side effect."""
+    if _reports_on_recall(sources):
+        raise Refusal("stale-route")
+    if refusal := _change(sources) if allowed else "grant-revoked":
+        raise Refusal(refusal)
 
 
 def review(w: World, send: Send, *, attempting: bool = False) -> str | None:
@@ -61,6 +78,10 @@ def source_changed(w: World, message: Message) -> None:
             review(w, send)
     for item in message.attention.values():
         attention.changed(w, item)
+    for turn in w.turns:
+        waits = turn.state == "retrying" and message in turn.sources
+        if waits and message.chain.gone and not turn.is_open:
+            turn.state, turn.moved = "spent", w.now
 
 
 def erase(w: World, message: Message) -> None:
@@ -69,6 +90,9 @@ def erase(w: World, message: Message) -> None:
         message.chain.purged, message.recover_at = True, None
         message.chain.original = message.chain.original and Content("")
         message.mentioned, message.live_edits = frozenset(), set()
+        for result in message.effects.values():
+            result.clear()
+        message.effects = {}
         message.chain.withdrawn |= set(message.chain.edits)
         w.downloads = {key: d for key, d in w.downloads.items() if key[0] is not message}
         source_changed(w, message)
@@ -87,7 +111,8 @@ def answered(send: Send) -> list[Attention]:
 
 def holder(w: World, send: Send, source: Message) -> Send | None:
     rivals = (s for s in w.sends if (s.lane.bot, s.slot) == (send.lane.bot, send.slot))
-    return next((rival for rival in rivals if source in rival.holds), None)
+    own = (rival for rival in rivals if send.slot == "default" or rival.turn is send.turn)
+    return next((rival for rival in own if source in rival.holds), None)
 
 
 def take_slots(w: World, send: Send) -> None:
@@ -143,12 +168,14 @@ def settle(w: World, turn: Turn) -> None:
     shown = {*turn.sources, *turn.context}
     replies = (s for s in w.sends if s.turn is turn and s.slot == "default" and s.holds & shown)
     if turn.state == "done" and any(reply.state == "accepted" for reply in replies):
-        for message, seen in turn.context.items():
-            item = message.attention[turn.lane.bot.name]
-            if message.chain.content == seen:
-                item.state = {"context": "settled", "amended": "answered"}.get(
-                    item.state, item.state
-                )
+        same = [m for m, seen in turn.context.items() if m.chain.content == seen]
+        items = [message.attention[turn.lane.bot.name] for message in same]
+        for item in items:
+            item.state = {"context": "settled", "amended": "answered"}.get(item.state, item.state)
+        dates = [(item.at, item.message.number) for item in items]
+        for item in w.attention if dates else ():  # so that context never runs backwards
+            if item.lane[:2] == turn.lane[:2] and (item.at, item.message.number) < min(dates):
+                attention.drop(item)
 
 
 def decide(w: World, send: Send, decision: str) -> None:

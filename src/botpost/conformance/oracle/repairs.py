@@ -65,6 +65,9 @@ def _set_aside(w: World, fields: dict[str, Any], *states: str) -> list[Attention
 @step("requeue")
 def requeue(w: World, **fields: Any) -> Result:
     for item in _set_aside(w, fields, "parked", "filed"):
+        item.doubted = False
+        if key := attention.wake_key(item):
+            w.wakes[key] = 0
         attention.offer(w, item)
     return w.outcome("resolved")
 
@@ -122,16 +125,27 @@ def _erase_send(w: World, send: Send) -> None:
 @step("restore_backup")
 def restore_backup(w: World) -> None:
     """Whatever was open may have been dealt with since the backup, so a Human must look."""
-    for turn in w.turns:
-        if turn.live:
-            turns.close(turn, "stopped", "parked")
     for send in w.sends:
         if send.state in outbox.UNFINISHED:
             since = (at for at in (send.doubted_at, send.attempted_at, w.now) if at is not None)
             send.state, send.due, send.doubted_at = "unknown", None, next(since)
     for item in w.attention:
-        item.state = "parked" if item.state in ("waiting", "held") else item.state
+        if item.state in ("waiting", "held", "claimed"):
+            item.state, item.doubted = "parked", True
+    for turn in w.turns:
+        if turn.live:
+            turns.close(w, turn, "stopped", "parked")
     for account in w.declared:
-        authority.suspend(w, account)
+        authority.suspend(w, account, new_identity=False)
         account.leases.clear()
     w.alarms, w.paused, w.restored_at = {}, True, w.now
+
+
+@step("end_replay")
+def end_replay(w: World) -> None:
+    w.restored_at = None
+
+
+@step("dead_ends")
+def dead_ends(w: World) -> None:
+    """The invariants judge the list."""

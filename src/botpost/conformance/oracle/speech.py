@@ -3,11 +3,19 @@
 from collections.abc import Iterable
 from typing import Any
 
-from botpost.conformance.oracle import attention, authority, fetching, files, inbound, outbox, turns
+from botpost.conformance.oracle import (
+    attention,
+    authority,
+    fetching,
+    files,
+    following,
+    inbound,
+    outbox,
+    turns,
+)
 from botpost.conformance.oracle.revisions import Chain, Content
 from botpost.conformance.oracle.world import (
     Assignment,
-    Bot,
     Cause,
     Lane,
     Message,
@@ -36,24 +44,16 @@ def _said(w: World, text: str, mentions: Iterable[str] = ()) -> Content:
     return content
 
 
-def _deepest(sources: Iterable[Message]) -> Message | None:
-    return max(sources, key=lambda source: (source.cause.hop, source.number), default=None)
-
-
-def _output_cause(w: World, bot: Bot, turn: Turn | None, number: int) -> Cause:
-    """Speaking outside its turn does not free a bot of that turn's cause."""
-    live = [turn] if turn else [t for t in w.turns if t.live and t.lane.bot is bot]
-    parent = _deepest(source for turn in live for source in turn.sources)
-    root, hop, _ = parent.cause if parent else Cause(number)
-    return Cause(root, hop + 1, "output")
-
-
 def _session(w: World, bot: str | None, by: str) -> Turn | None:
     """An Orchestrator, and its turn if it speaks in one. An Assignment has no voice."""
     if by == "assignment":
         found(w.assignments.get(w.bot(bot).name))
         raise Refusal("not-permitted")
     return turns.held(w, bot) if by == "turn" else None
+
+
+def _key(turn: Turn, target: object) -> object:
+    return turn.keys, target, turn.steps[turn.keys, target]
 
 
 def _joined(w: World, channel: str, actor: str) -> Place:
@@ -67,7 +67,7 @@ def _write(w: World, place: Place, author: str, content: Content, number: int) -
     local = sum(m.kind in ("local", "report") for m in place.messages.values())
     message = Message(place, f"@{local + 1}", Chain(author, content), number, "local", at=w.now)
     message.bot, message.mentioned = author if author in w.bots else None, content.mentions
-    message.cause = Cause(number)
+    message.cause, message.came_live = Cause(number), True
     place.messages[message.id] = message
     return message
 
@@ -89,16 +89,20 @@ def say(w: World, human: str, channel: str, text: str, mentions: Any = ()) -> Re
 @step("speak")
 def speak(w: World, channel: str, text: str, mentions: Any = (), **who: str) -> Result:
     bot, turn = w.bot(who.get("bot")), _session(w, who.get("bot"), who.get("by", ""))
+    if turn and not fetching.fetch_sources(w, turn.sources):
+        raise Refusal("provider-unavailable")
     if not bot.active:
         raise Refusal("bot-inactive")
     place, content = _joined(w, channel, bot.name), _said(w, text, mentions)
-    key = (turn, turn.steps) if turn else object()
+    key = _key(turn, channel) if turn else object()
+    if turn and key not in place.keys:
+        outbox.fence_at_once(turn.sources)
     if turn:
-        turn.steps += 1
+        turn.steps[turn.keys, channel] += 1
     if key in place.keys:
         return _published(w, place.keys[key], new=False)
     message = place.keys[key] = _write(w, place, bot.name, content, w.number())
-    message.cause = _output_cause(w, bot, turn, message.number)
+    message.cause = following.own(w, bot, turn, place, message.number, content.mentions)
     return _published(w, message)
 
 
@@ -111,8 +115,8 @@ def send_in_turn(w: World, **fields: Any) -> Result:
 def assign(w: World, bot: str | None = None, reads: Any = ()) -> Result:
     turn = turns.held(w, bot)
     names = tuple(_joined(w, channel, turn.lane.bot.name).name for channel in reads)
-    w.assignments[turn.lane.bot.name] = Assignment(turn.lane, found(_deepest(turn.sources)), names)
-    turn.steps += 1
+    source = found(following.deepest(turn.sources))
+    w.assignments[turn.lane.bot.name] = Assignment(turn.lane, source, names)
     return {"outcome": "assigned"}
 
 
@@ -175,19 +179,49 @@ def reply(w: World, bot: str | None = None, to: Any = None, **fields: Any) -> Re
     except Refusal as refusal:  # nothing says which of two faults is named
         bad_text = "text" in fields and not _sayable(w, Content(clean(fields["text"])))
         return {"outcome": "refused", "code": {refusal.args[0], *["invalid-input"] * bad_text}}
-    fetching.fetch_sources(w, sources)
+    if not fetching.fetch_sources(w, sources) and "text" in fields and not turn.lane.place.owner:
+        raise Refusal("provider-unavailable")
     if "text" not in fields and file not in turn.selected:
         raise Refusal("not-selected")
     if file and turn.lane.place.owner is None:
         raise Refusal("capability-unavailable")
     content = Content(file.name) if file else _said(w, fields["text"], fields.get("mentions", ()))
     send = Send(turn.lane, turn, sources, fields.get("slot", "default"), file or content, w.now)
-    holders = {outbox.holder(w, send, source) for source in sources}
+    note = send.slot != "default"
+    holders = {outbox.holder(w, send, source) for source in (turn.sources if note else sources)}
     if holders == {None}:
         return _queue(w, send, content)
-    if len(holders) == 1 and found(holders.pop()).payload == send.payload:
+    if note or (len(holders) == 1 and found(holders.pop()).payload == send.payload):
         return {"outcome": "duplicate"}
     raise Refusal("reply-exists")
+
+
+@step("once")
+def once(
+    w: World, bot: str | None = None, to: Any = None, args: Any = (), during: Any = ()
+) -> Result:
+    """Ruling 40."""
+    turn, sources = _sources(w, bot, to)
+    if not fetching.fetch_sources(w, sources):
+        raise Refusal("provider-unavailable")
+    outbox.fence_at_once(sources, allowed=authority.may_speak(turn.lane))
+    account, key = authority.voice(turn.lane), (turn.lane.bot, repr(args))
+    if account and not authority.leased(w, account, authority.consumer(w, account)):
+        raise Refusal("consumer-unavailable")
+    known = next((source.effects[key] for source in sources if key in source.effects), None)
+    if known == []:
+        raise Refusal("result-unavailable")
+    w.effects += not known
+    result = known or [w.effects]
+    outcome = {"outcome": "duplicate" if known else "run", "result": result[0]}
+    for line in () if known else during:
+        w.play(line)
+    for source in sources:
+        if source.chain.purged:
+            result.clear()
+        else:
+            source.effects.setdefault(key, result)
+    return outcome
 
 
 @step("post")
@@ -197,14 +231,15 @@ def post(w: World, text: str, bot: str | None = None, by: str = "", **to: Any) -
     sources = dict(turn.sources) if turn else {}
     fetching.fetch_sources(w, sources)
     content = _said(w, text)
-    key = (turn, turn.steps) if turn else to.get("key")
+    target = account, lane.place.name
+    key = (_key(turn, target), lane.place.label) if turn else to.get("key")
     send = Send(lane, turn, sources, None, (account, lane.place.name, content), w.now, key)
     earlier = next((s for s in w.sends if key and (s.lane.bot, s.key) == (lane.bot, key)), None)
     if earlier and not turn and earlier.payload != send.payload:
         raise Refusal("request-conflict")
     result = {"outcome": "duplicate"} if earlier else _queue(w, send, content)
     if turn:
-        turn.steps += 1
+        turn.steps[turn.keys, target] += 1
     return result
 
 
@@ -224,7 +259,8 @@ def _queue(w: World, send: Send, content: Content) -> Result:
         raise Refusal(refusal)
     for text in texts:
         piece, number = Content(text) if send.parts else content._replace(text=text), w.number()
-        send.parts.append(Part(send, number, piece, _output_cause(w, bot, send.turn, number)))
+        cause = following.own(w, bot, send.turn, place, number)
+        send.parts.append(Part(send, number, piece, cause))
     send.due, send.expires = float("-inf"), w.now + w.policy.send_expiry_seconds
     w.sends.append(send)
     outbox.take_slots(w, send)

@@ -1,6 +1,8 @@
 """Claiming a turn, its context, and how it ends (rulings 30 to 32)."""
 
-from botpost.conformance.oracle import attention, authority, inbound, outbox
+from collections import Counter
+
+from botpost.conformance.oracle import attention, authority, following, inbound, outbox
 from botpost.conformance.oracle.world import (
     Attention,
     Bot,
@@ -28,13 +30,19 @@ def claim(w: World, bot: str | None = None) -> Result:
         turn, offered = ready
         sources = [item.message for item in offered if _take(item)]
         if not sources:
-            turn.state = "spent"
+            turn.state, turn.moved = "spent", w.now
             continue
-        if all(source.kind == "inbound" for source in sources):
+        if all(source.dated for source in sources):
             sources.sort(key=lambda source: source.at)
-        turn.state, turn.due = "running", w.now + w.policy.turn_lease_seconds
-        turn.sources = {source: source.chain.content for source in sources}
-        turn.tries, turn.steps = turn.tries + 1, 0
+        content = {source: source.chain.content for source in sources}
+        if turn in w.turns and (turn.altered or turn.sources != content):
+            turn.state, turn.moved = "spent", w.now
+            keys = turn.keys if turn.sources == content else object()
+            turn = Turn(turn.lane, tries=turn.tries, began=turn.began, keys=keys)
+        turn.state, turn.moved, turn.lease = "running", w.now, w.policy.turn_lease_seconds
+        turn.due, turn.began = w.now + turn.lease, w.now if turn.began is None else turn.began
+        turn.sources, turn.relayed = content, any(source.is_bots for source in sources)
+        turn.tries, turn.steps, turn.deferred = turn.tries + 1, Counter(), False
         w.turns += [turn] * (turn not in w.turns)
         w.latest[turn.lane.bot.name] = turn
         texts, context = _hand_over(turn, sources), _context(w, turn)
@@ -53,8 +61,8 @@ def _next(w: World, bot: Bot) -> tuple[Turn, list[Attention]] | None:
     for place in w.places.values():
         if (turn := live.get(place)) and turn.due <= w.now and not place.paused:
             if turn.state == "running":
-                setback(w, turn, float("-inf"))
-            return (turn, turn.attention()) if turn.live else _next(w, bot)
+                setback(w, turn)
+            return (turn, turn.attention()) if turn.live and turn.due <= w.now else _next(w, bot)
     due = {
         lane: alarm.oldest
         for lane, alarm in w.alarms.items()
@@ -65,12 +73,29 @@ def _next(w: World, bot: Bot) -> tuple[Turn, list[Attention]] | None:
     lane = min(due, key=due.__getitem__)
     waiting = attention.waiting(w, lane)
     its_turn = waiting and waiting[0].message.number <= due[lane]
-    taken = waiting[: w.policy.turn_sources] if its_turn else []
-    if rest := waiting[len(taken) :]:
+    taken = _together(waiting[: w.policy.turn_sources]) if its_turn else []
+    if rest := [item for item in waiting if item not in taken]:
         w.alarms[lane].oldest = rest[0].message.number
     else:
         del w.alarms[lane]
+    for key in set(filter(None, map(attention.wake_key, taken))):
+        if w.wakes[key] < w.policy.wakes_per_chain:
+            w.wakes[key] += 1
+        else:
+            for item in taken:
+                item.state = "parked" if attention.wake_key(item) == key else item.state
     return Turn(lane), taken
+
+
+def _together(waiting: list[Attention]) -> list[Attention]:
+    """As many as can share a turn, oldest first. An asker shares it with nobody else."""
+    taken: list[Attention] = []
+    for item in waiting:
+        turn = [*taken, item]
+        senders = {each.message.addressee.chain.author for each in turn}
+        asked = any(each.reasons & following.ADDRESSED for each in turn)
+        taken = taken if item.lane.place.owner and asked and len(senders) > 1 else turn
+    return taken
 
 
 def _take(item: Attention) -> bool:
@@ -115,6 +140,8 @@ def _sync_history(w: World, turn: Turn) -> str:
 @step("observe")
 def observe(w: World, bot: str | None = None) -> Result:
     turn = held(w, bot)
+    if any(source.chain.content != seen for source, seen in turn.sources.items()):
+        turn.altered, turn.keys = True, object()
     for item in turn.attention():
         _take(item)
     standing = {s: s.chain.content or seen for s, seen in turn.sources.items() if not s.chain.gone}
@@ -122,35 +149,54 @@ def observe(w: World, bot: str | None = None) -> Result:
     return {"texts": _hand_over(turn, [source for source in standing if source.chain.content])}
 
 
-def close(turn: Turn, state: str, unanswered: str) -> None:
-    turn.state = state
+def close(w: World, turn: Turn, state: str, unanswered: str) -> None:
+    turn.state, turn.moved = state, w.now
     for item in turn.attention():
         item.state = unanswered if item.state == "claimed" else item.state
 
 
-def setback(w: World, turn: Turn, again_at: float) -> None:
-    if not any(item.state in ("claimed", "waiting") for item in turn.attention()):
-        turn.state = "spent"
-    elif turn.tries < w.policy.turn_tries:
-        turn.state, turn.due = "retrying", again_at
+def _again(w: World, turn: Turn, at: float, *, allowed: bool) -> None:
+    if not turn.is_open:
+        turn.state, turn.moved = "spent", w.now
+    elif allowed:
+        turn.state, turn.moved, turn.due = "retrying", w.now, at
     else:
-        close(turn, "parked", "parked")
+        close(w, turn, "parked", "parked")
+
+
+def setback(w: World, turn: Turn) -> None:
+    """It failed now, or its lease has lapsed."""
+    wait = w.policy.turn_retry_seconds * (1 if turn.tries == 1 else 10)
+    _again(w, turn, min(w.now, turn.due) + wait, allowed=turn.tries < w.policy.turn_tries)
 
 
 @step("finish")
 def finish(w: World, bot: str | None = None, failed: bool = False) -> Result:
-    turn = held(w, bot)
+    turn = found(w.latest.get(w.bot(bot).name))
     if failed:
-        setback(w, turn, w.now + w.policy.turn_retry_seconds)
-    else:
-        close(turn, "done", "left")
+        replies = (send for send in w.sends if send.turn is turn and send.slot == "default")
+        if any(reply.holds & {*turn.sources, *turn.context} for reply in replies):
+            w.notices.add(("handler-failed", turn))
+        setback(w, held(w, bot))
+    elif not turn.deferred:
+        close(w, held(w, bot), "done", "left")
         outbox.settle(w, turn)
     return {"outcome": "finished"}
 
 
+@step("defer")
+def defer(w: World, seconds: float, bot: str | None = None) -> Result:
+    turn = held(w, bot)
+    patient = w.now + seconds <= found(turn.began) + w.policy.turn_defer_seconds
+    _again(w, turn, w.now + seconds, allowed=patient)
+    turn.tries, turn.deferred = turn.tries - turn.live, True
+    return {"outcome": "deferred"}
+
+
 @step("renew")
 def renew(w: World, bot: str | None = None) -> Result:
-    held(w, bot).due = w.now + w.policy.turn_lease_seconds
+    turn = held(w, bot)
+    turn.due = w.now + turn.lease
     return {"outcome": "renewed"}
 
 
@@ -158,6 +204,7 @@ def renew(w: World, bot: str | None = None) -> Result:
 def release(w: World, bot: str | None = None) -> Result:
     turn = held(w, bot)
     turn.state, turn.due, turn.tries = "retrying", float("-inf"), turn.tries - 1
+    turn.moved = w.now
     return {"outcome": "released"}
 
 
@@ -166,5 +213,5 @@ def stop(w: World, bot: str | None = None) -> Result:
     turn = found(w.latest.get(w.bot(bot).name))
     if not turn.live:
         raise Refusal("not-running")
-    close(turn, "stopped", "parked")
+    close(w, turn, "stopped", "parked")
     return {"outcome": "stopped"}

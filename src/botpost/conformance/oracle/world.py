@@ -1,6 +1,7 @@
 """The nouns. Attributes hold what happened; whatever follows from that is computed."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -15,11 +16,12 @@ DAY = 86_400
 NUMBERS = {
     "max_text_bytes": 2**20, "max_id_characters": 512, "max_mentions": 1_000, "max_files": 32,
     "max_file_bytes": 25 * 2**20, "backdate_seconds": 300, "consumer_lease_seconds": 15,
-    "recovery_seconds": 5, "echo_expiry_seconds": DAY, "send_tries": 8, "backoff_seconds": 1,
+    "recovery_seconds": 5, "echo_expiry_seconds": DAY, "send_tries": None, "backoff_seconds": 1,
     "attempt_seconds": 60, "send_expiry_seconds": DAY, "hop_limit": 8, "wake_once_per_chain": True,
     "inference_seconds": 600, "turn_lease_seconds": 60, "turn_tries": 3, "turn_retry_seconds": 5,
     "turn_sources": 100, "context_items": 8, "context_characters": 4_000, "context_kept_items": 32,
     "context_kept_seconds": 7 * DAY, "history_items": 50, "max_backoff_seconds": 60,
+    "wakes_per_chain": 32, "turn_defer_seconds": DAY,
 }  # fmt: skip
 
 _STEPS: dict[str, Callable[..., Result | None]] = {}
@@ -88,8 +90,12 @@ class Account:
     grants: dict[tuple[str, str], Grant] = field(default_factory=dict)
     connected: dict[str, float] = field(default_factory=dict)
     """When each fingerprint was first seen."""
-    leases: dict[str, tuple[object, float]] = field(default_factory=dict)
-    """Each fingerprint's consumer, and when its lease ends."""
+    unapproved: bool = False
+    """It was a changed fingerprint, and no restore, that suspended its Grants."""
+    systems: set[str] = field(default_factory=set)
+    """The senders that the host has mapped."""
+    leases: dict[str, tuple[object, float, float]] = field(default_factory=dict)
+    """Each fingerprint's consumer, when its lease ends, and how long that was."""
     receiver: object = None
     sender: object = None
     """The consumers under whose names the scenario delivers, and the process sends."""
@@ -127,8 +133,8 @@ class Place:
     messages: dict[str, "Message"] = field(default_factory=dict)
     echoes: dict[str, Echo] = field(default_factory=dict)
     cursors: dict[str | None, int] = field(default_factory=dict)
-    output: "tuple[Cause, float] | None" = None
-    """Our latest output and when it left, until a Human speaks."""
+    outputs: dict[int, tuple["Part", float, int]] = field(default_factory=dict)
+    """At each hop: our latest output, when it left, and how many messages were stored by then."""
     subscriptions: dict[str, str] = field(default_factory=dict)
     members: set[str] = field(default_factory=set)
     shown: list["Message"] = field(default_factory=list)
@@ -165,8 +171,12 @@ class Message:
     bot: str | None = None
     """Which of ours wrote it."""
     at: float = 0
+    dated: bool = False
     direct: bool = False
     from_bot: bool = False
+    mapped: bool = False
+    came_live: bool = False
+    """Its first copy was live."""
     thread: str | None = None
     reply_to: str | None = None
     about: "Message | None" = None
@@ -183,9 +193,15 @@ class Message:
     """Copies that are conflicting evidence."""
     recover_at: float | None = None
     attention: dict[str, "Attention"] = field(default_factory=dict)
+    effects: dict[object, list[int]] = field(default_factory=dict)
+    """The side effects that have run for it, each with its result until a purge."""
 
     def __post_init__(self) -> None:
         self.name = f"{self.place.label}/{self.id}"
+
+    @property
+    def is_bots(self) -> bool:
+        return bool(self.bot or (self.from_bot and not self.mapped))
 
     @property
     def addressee(self) -> "Message":
@@ -206,6 +222,7 @@ class Attention:
     reasons: set[str] = field(default_factory=set)
     digest: bool = False
     at: float = 0
+    doubted: bool = False
 
 
 @dataclass
@@ -228,13 +245,27 @@ class Turn:
     context: dict[Message, Content | None] = field(default_factory=dict)
     """Each with the content that was shown."""
     names: dict[str, Message] = field(default_factory=dict)
-    steps: int = 0
+    steps: Counter[object] = field(default_factory=Counter)
+    """How many sends this try has made to each target."""
+    keys: object = field(default_factory=object)
+    """Under which its sends are remembered. Other content gets other keys."""
+    altered: bool = False
+    """It has observed other content than it began with."""
+    lease: float = 0
+    began: float | None = None
+    moved: float = 0
+    relayed: bool = False
+    deferred: bool = False
     files: dict[Message, dict[str, str]] = field(default_factory=dict)
     selected: set["Selection"] = field(default_factory=set)
 
     @property
     def live(self) -> bool:
         return self.state in ("running", "retrying")
+
+    @property
+    def is_open(self) -> bool:
+        return any(item.state in ("claimed", "waiting") for item in self.attention())
 
     def attention(self) -> list[Attention]:
         return [source.attention[self.lane.bot.name] for source in self.sources]
@@ -276,6 +307,7 @@ class Send:
     """Its authority has been off at some time since it was queued."""
     expires: float = 0
     silent_at: float = 0
+    lease: float = 0
     due: float | None = None
     unleased_until: float | None = None
     """When it was last put off to, if that was for want of the lease."""
@@ -322,7 +354,10 @@ class World:
         self.now: float = 0
         self.policy = SimpleNamespace(**NUMBERS)
         self.paused = self.shared = False
-        self.restored_at = float("-inf")
+        self.restored_at: float | None = None
+        self.notices: set[tuple[object, ...]] = set()
+        """Each begins with its kind."""
+        self.wakes: Counter[tuple[int, str]] = Counter()
         self.bots: dict[str, Bot] = {}
         self.humans: set[str] = set()
         self.accounts: dict[str, Account] = {}
@@ -335,7 +370,7 @@ class World:
         self.woken_by_bots: set[tuple[int, str]] = set()
         self.turns: list[Turn] = []
         self.sends: list[Send] = []
-        self.stored = self.native_ids = self.fetches = 0
+        self.stored = self.native_ids = self.fetches = self.effects = 0
         self.woke: set[str] = set()
         self.said: list[Message] = []
         self.latest: dict[str, Turn] = {}

@@ -71,13 +71,16 @@ class Message(Written):
     part: int = Field(default=1, ge=1)
     """Which part's key `key_of` means."""
     edited_at: Seconds | None = None
+    undated: bool = False
 
     def event(self, stage: Stage) -> events.Message:
         keys = stage.send(self.key_of).keys if self.key_of else ()
         if keys and self.part > len(keys):
             raise missing(f"part {self.part}")
+        fields = self.fields(stage)
+        fields["at"] = None if self.undated else fields["at"]
         message = events.Message(
-            **self.fields(stage),
+            **fields,
             direct=self.direct,
             reply_to=self.reply_to,
             thread=self.thread,
@@ -104,6 +107,19 @@ class Retract(Delivery):
 
     def event(self, stage: Stage) -> events.Retraction:
         return events.Retraction(**self.identity(stage), sender=self.sender)
+
+
+class CutOff(Step):
+    """The adapter says that a conversation, or the whole account, may not be receiving."""
+
+    name: ClassVar[str] = "cut_off"
+    account: Id | None = None
+    conversation: Id | None = None
+    over: bool = False
+
+    def play(self, stage: Stage) -> Result:
+        event = events.CutOff(code="scripted", conversation=self.conversation, over=self.over)
+        return ingested(stage.account(self.account).handle.ingest(event))
 
 
 def _ingested_together(results: Sequence[Ingested]) -> Result:

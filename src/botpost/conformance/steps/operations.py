@@ -72,3 +72,17 @@ class RestoreBackup(Step):
         for name, value in remembered.items():
             setattr(stage, name, copy(value))
         stage.restart()
+
+
+class EndReplay(Step):
+    name: ClassVar[str] = "end_replay"
+
+    def play(self, stage: Stage) -> None:
+        stage.post.operator("scenario").end_replay()
+
+
+class DeadEnds(Step):
+    name: ClassVar[str] = "dead_ends"
+
+    def play(self, stage: Stage) -> Result:
+        return {"kinds": sorted(end.kind for end in stage.post.status(limit=10_000).dead_ends)}

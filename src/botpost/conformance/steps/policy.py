@@ -66,6 +66,18 @@ class Membership(Step):
         (stage.post.join if self.present else stage.post.leave)(self.channel, self.actor)
 
 
+class MapSender(Step):
+    """The sender becomes a system, such as a ticket bot."""
+
+    name: ClassVar[str] = "map_sender"
+    account: Id | None = None
+    sender: Id
+
+    def play(self, stage: Stage) -> None:
+        account = stage.account(self.account).handle.name
+        stage.post.map_sender(account, self.sender, system=f"system {self.sender}")
+
+
 class Grant(Step):
     name: ClassVar[str] = "grant"
     account: Id | None = None

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from botpost.conformance.stage import Result, Stage, missing
 from botpost.conformance.steps.base import ByBot, Native, published
-from botpost.events import Id
+from botpost.events import Id, Seconds
 from botpost.handles.actors import Assignment, Orchestrator, Reader
 from botpost.handles.turn import Turn
 
@@ -30,6 +30,15 @@ class Release(ByBot):
     def play(self, stage: Stage) -> Result:
         stage.turn(self.bot).release()
         return {"outcome": "released"}
+
+
+class Defer(ByBot):
+    name: ClassVar[str] = "defer"
+    seconds: Seconds
+
+    def play(self, stage: Stage) -> Result:
+        stage.turn(self.bot).defer(self.seconds)
+        return {"outcome": "deferred"}
 
 
 class Stop(ByBot):

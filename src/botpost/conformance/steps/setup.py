@@ -55,6 +55,9 @@ class Account(ByBot):
             if stage.accounts[self.account].provider is provider:  # not declared anew since
                 self._connect(stage, provider)
 
+        before = stage.accounts.get(self.account)
+        if before and before.handle.self_id != self.self_id:
+            stage.post.disconnect(self.account)
         self._connect(stage, provider)
         stage.at_start.append(connect)
 

@@ -1,9 +1,12 @@
 """Steps that a bot takes in its turns."""
 
-from typing import ClassVar
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from pydantic import field_validator
 
 from botpost.conformance.stage import Result, Stage
-from botpost.conformance.steps.base import ByBot, Native, published
+from botpost.conformance.steps.base import ByBot, Native, Step, parse, published
 from botpost.conformance.steps.files import desk
 from botpost.errors import Refused
 from botpost.events import Id
@@ -27,17 +30,9 @@ class Turn(ByBot):
         }
 
 
-class Reply(ByBot):
-    name: ClassVar[str] = "reply"
-    text: Native = None
-    file: Id | None = None
-    """A saved file's id. Its working copy is imported first."""
-    selection: Id | None = None
-    """The `path` of an earlier `import`. Anything else is passed on as the selection's id."""
+class OnSources(ByBot):
     to: Id | tuple[Id, ...] | None = None
     """Native ids. A Channel message, which has none, is named by its text."""
-    slot: Id = "default"
-    mentions: Native = ()
 
     def sources(self, claimed: turn.Turn) -> list[int] | None:
         if self.to is None:
@@ -47,6 +42,44 @@ class Reply(ByBot):
         if not known.keys() >= set(names):
             raise Refused("not-a-source", "A reply can answer only the sources of its own turn.")
         return [known[name] for name in names]
+
+
+class Once(OnSources):
+    """A side effect whose `result` is how many effects have run in the scenario, with this one."""
+
+    name: ClassVar[str] = "once"
+    args: tuple[Any, ...] = ()
+    during: tuple[Any, ...] = ()
+    """Steps that happen while it runs."""
+
+    @field_validator("during")
+    @classmethod
+    def _as_steps(cls, lines: tuple[Any, ...]) -> tuple[Step, ...]:
+        return tuple(map(parse, lines))
+
+    def play(self, stage: Stage) -> Result:
+        claimed, before = stage.turn(self.bot), stage.effects
+
+        def effect(*_args: object) -> int:
+            stage.effects += 1
+            for step in self.during:
+                with suppress(Refused):
+                    step.play(stage)
+            return before + 1
+
+        result = claimed.once("effect", effect, *self.args, to=self.sources(claimed))
+        return {"outcome": "run" if stage.effects > before else "duplicate", "result": result}
+
+
+class Reply(OnSources):
+    name: ClassVar[str] = "reply"
+    text: Native = None
+    file: Id | None = None
+    """A saved file's id. Its working copy is imported first."""
+    selection: Id | None = None
+    """The `path` of an earlier `import`. Anything else is passed on as the selection's id."""
+    slot: Id = "default"
+    mentions: Native = ()
 
     def play(self, stage: Stage) -> Result:
         claimed = stage.turn(self.bot)

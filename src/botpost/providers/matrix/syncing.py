@@ -72,7 +72,7 @@ class Syncer:
         return Page(events, json.dumps({"since": next_batch, "device": self._device}))
 
     def _is_new(self, event: Event) -> bool:
-        return not isinstance(event, Unreadable) and (event.at or 0) >= self._connected_at
+        return (getattr(event, "at", None) or 0) >= self._connected_at
 
     def _sync(self, since: str | None) -> Mapping[str, Any]:
         wait = _POLL_SECONDS if since and self._started else 0

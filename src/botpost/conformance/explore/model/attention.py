@@ -24,6 +24,16 @@ def wake(m: Model, message: str) -> None:
 
 
 @effect
+def note_doubt(m: Model, message: str) -> None:
+    m.doubted |= {message}
+
+
+@effect
+def overrule(m: Model, message: str) -> None:
+    m.doubted -= {message}
+
+
+@effect
 def hasten(m: Model, message: str) -> None:
     place = m.chains[message].place
     m.wakeup = min(m.wakeup or place, place)
@@ -84,7 +94,10 @@ def weigh(m: Model, message: str, *, mentioned: bool = False) -> None:
             hop=causes.hop(chain.cause, m.policy.hop_limit),
             policy="once",
             company="none",
+            wakes="left",
         ).outcome
         suppressions = {"hop-limit": "limited", "already-delivered": "context", "joined": "join"}
         admission = suppressions.get(delivery, "wake")
+    if admission in ("wake", "join") and m.suspended:
+        admission = "doubt"
     fire(m, message, "offer", admission=admission, source=chain.standing)

@@ -85,7 +85,12 @@ def delivered(m: Model, send: int, part: int) -> None:
 
 
 def holders(m: Model, send: int) -> list[int | None]:
-    rivals = [(n, other) for n, other in enumerate(m.sends) if other.slot == m.sends[send].slot]
+    slot, turn = m.sends[send].slot, m.sends[send].past_turn
+    rivals = [
+        (n, other)
+        for n, other in enumerate(m.sends)
+        if other.slot == slot and (slot == "default" or other.past_turn == turn)
+    ]
     return [
         next((n for n, other in rivals if tie.message in other.holds), None)
         for tie in m.sends[send].ties
@@ -100,7 +105,9 @@ def queue(m: Model, text: str, ties: tuple[Item, ...], slot: str) -> tuple[str, 
     m.sends.append(Send(m.initial["outbox"], slot, texts, ties, fresh))
     held = set(holders(m, new))
     rival = min((n for n in held if n is not None), default=None)
-    same = rival is not None and len(held) == 1 and m.sends[rival].texts == texts
+    same = rival is not None and (
+        slot != "default" or (len(held) == 1 and m.sends[rival].texts == texts)
+    )
     step = fire(
         m,
         new,
@@ -212,7 +219,7 @@ def start_attempt(m: Model, send: int) -> None:
     now.tries += 1
     update(m, send, progress=frozen(now), attempted=now.part, attempted_at=NOW)
     renew(m, send)
-    m.output_hop = m.sends[send].hop
+    m.output_hop = max(m.output_hop or 0, m.sends[send].hop)
 
 
 @effect

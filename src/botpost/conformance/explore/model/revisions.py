@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from botpost.conformance.explore.model import attention, outbox
+from botpost.conformance.explore.model import attention, outbox, turns
 from botpost.conformance.explore.model.state import MENTION, Effects, Kept, Model, Move, Violation
 from botpost.statemachines import revisions
 from botpost.statemachines.causes import Cause
@@ -143,7 +143,12 @@ def _update(m: Model, arrival: Arrival, **fields: Any) -> None:
 
 @effect
 def keep_original(m: Model, arrival: Arrival) -> None:
-    if _cause(m, arrival).link == "root" and arrival.move.live:
+    _cause(m, arrival)
+    if (
+        arrival.move.live
+        and arrival.move.line.get("direct")
+        and "from_bot" not in arrival.move.line
+    ):
         m.output_hop = None
     adopt_output(m, arrival)
 
@@ -212,4 +217,9 @@ def announce(m: Model, arrival: Arrival) -> None:
             if any(tie.message == message for tie in send.ties):
                 outbox.review(m, number)
         if message in m.attention:
-            attention.fire(m, message, "change", source=m.chains[message].standing)
+            source, doubt = m.chains[message].standing, m.suspended or message in m.doubted
+            attention.fire(
+                m, message, "change", source=source, replay="possible" if doubt else "no"
+            )
+            if source == "retracted":
+                turns.lose_source(m, message)

@@ -100,6 +100,10 @@ class Turn(NamedTuple):
     context: tuple[Item, ...] = ()
     unlisted: tuple[str, ...] = ()
     """Sources that `observe` left out of the handler's list."""
+    altered: bool = False
+    """It has observed other content than it began with."""
+    overdue: bool = False
+    """Its lease lapsed so long ago that its next try is due too."""
 
 
 class Send(NamedTuple):
@@ -159,10 +163,11 @@ class Model:
         self.initial = {name: table.initial for name, table in spec.tables.items()}
         self.no_chain = Chain(self.initial["revision"])
         ungranted = (self.initial["grant"],) * 2
-        self.thaw(((), (), (), (), None, None, None, None, ungranted, None, False))
+        self.thaw(((), (), (), (), None, None, None, None, ungranted, None, False, frozenset()))
 
     def thaw(self, state: State) -> None:
-        chains, attention, echoes, sends, turn, wakeup, first, last, grants, hop, paused = state
+        chains, attention, echoes, sends, turn, wakeup, first, last, grants, *rest = state
+        hop, paused, doubted = rest
         self.chains: dict[str, Chain] = dict(chains)
         self.attention: dict[str, str] = dict(attention)
         self.echoes: dict[str, Echo] = dict(echoes)
@@ -179,6 +184,7 @@ class Model:
         self.output_hop: int | None = hop
         """The hop of our output that a foreign bot would now be following."""
         self.paused: bool = paused
+        self.doubted: frozenset[str] = doubted
         self.fired: list[Step] = []
         self.woke: list[str] = []
         self.attempt: Attempt | None = None
@@ -199,6 +205,7 @@ class Model:
             self.grants,
             self.output_hop,
             self.paused,
+            self.doubted,
         )
 
     def decide(self, event: str, state: str = ANY, /, **facts: str) -> Step:
@@ -224,6 +231,11 @@ class Model:
     @property
     def granted(self) -> bool:
         return self.grants[0] == "active"
+
+    @property
+    def suspended(self) -> bool:
+        """By a restore: the model has one fingerprint."""
+        return self.grants[0] == "suspended"
 
 
 UNOBSERVED: set[str] = set()

@@ -106,8 +106,9 @@ def _wait(m: Model, move: Move) -> Line:
     def left(timer: float | None) -> float | None:
         return 0 if timer and timer <= seconds else timer
 
-    if m.turn and m.turn.due:
-        m.turn = m.turn._replace(due=left(m.turn.due))
+    if m.turn and m.turn.due is not None:
+        overdue = m.turn.state == "running" and seconds > m.turn.due
+        m.turn = m.turn._replace(due=left(m.turn.due), overdue=overdue)
     for number, send in enumerate(m.sends):
         if send.due or send.deadline:
             outbox.update(m, number, due=left(send.due), deadline=left(send.deadline))
@@ -140,7 +141,7 @@ def _deliver(m: Model, move: Move) -> Line:
     gate = m.decide(
         "ingress.event",
         shape="sound",
-        authority="granted" if m.granted else "revoked",
+        authority="granted" if m.granted else "restored" if m.suspended else "revoked",
         target="stored" if stored else "other",
     )
     if gate.outcome != "pass":
@@ -330,14 +331,14 @@ def _purge(m: Model, move: Move) -> Line:
 
 @plays("restore_backup")
 def _assume_restored(m: Model, _move: Move) -> Line:
-    if m.turn and m.turn.state in turns.LIVE:
-        turns.fire(m, "stop")
     for number, send in enumerate(m.sends):
         if send.state in ("pending", "in-flight", "unknown"):
             outbox.fire(m, number, "restore")
     for message in sorted(m.attention, key=lambda message: m.chains[message].place):
         if m.attention[message] in ("waiting", "held", "claimed"):
             attention.fire(m, message, "restore")
+    if m.turn and m.turn.state in turns.LIVE:
+        turns.fire(m, "stop")
     m.wakeup, m.paused = None, True
     return _change_grants(m, "suspend", 2)
 

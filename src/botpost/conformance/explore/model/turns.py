@@ -9,12 +9,13 @@ from botpost.conformance.explore.model.state import (
     Turn,
     Violation,
 )
+from botpost.statemachines import waking
 from botpost.statemachines.compiler import Step
 
 LIVE = ("running", "retrying")
 _PATIENCE = 10
 
-effect = Effects()
+effect = Effects("retry_later", "show_failure")
 
 
 def latest(m: Model) -> Turn:
@@ -37,11 +38,19 @@ def act(m: Model) -> Turn:
     return latest(m)
 
 
+def _openness(m: Model) -> str:
+    states = (m.attention[item.message] for item in latest(m).sources)
+    return "open" if any(state in ("claimed", "waiting") for state in states) else "none"
+
+
 def setback(m: Model, event: str) -> None:
-    turn = latest(m)
-    still_open = any(m.attention[item.message] in ("claimed", "waiting") for item in turn.sources)
-    tries = "left" if turn.tries < m.policy.turn_tries else "spent"
-    fire(m, event, sources="open" if still_open else "none", tries=tries)
+    tries = "left" if latest(m).tries < m.policy.turn_tries else "spent"
+    fire(m, event, sources=_openness(m), tries=tries)
+
+
+def lose_source(m: Model, message: str) -> None:
+    if m.turn and m.turn.state in LIVE and message in dict(m.turn.sources):
+        fire(m, "recall", sources=_openness(m))
 
 
 def is_ready(m: Model) -> bool:
@@ -59,7 +68,7 @@ def claim(m: Model) -> bool:
             return False
         if m.turn and m.turn.state in LIVE:
             setback(m, "lapse")
-            if m.turn.due is not None and _start(m, [item.message for item in m.turn.sources]):
+            if m.turn.due == 0 and _start(m, [item.message for item in m.turn.sources]):
                 return True
             continue
         before, m.turn = m.turn, Turn(m.initial["turn"])
@@ -99,6 +108,12 @@ def _items(m: Model, messages: list[str]) -> tuple[Item, ...]:
 
 def _start(m: Model, offered: list[str]) -> bool:
     observed = [message for message in offered if _observe(m, message)]
+    before = latest(m)
+    same = set(before.sources) == set(_items(m, observed)) and not before.altered
+    if before.sources and observed and not same:
+        fire(m, "start", sources="changed")
+        _retire(m, m.turn)
+        m.turn = Turn(m.initial["turn"], before.tries)
     if fire(m, "start", sources="open" if observed else "none").outcome != "started":
         return False
     context = [
@@ -118,6 +133,8 @@ def _start(m: Model, offered: list[str]) -> bool:
 def observe(m: Model) -> list[str]:
     """The content of the sources that are current."""
     sources, items, shown = act(m).sources, [], []
+    if any(m.chains[item.message].change_since(item.observed) != "same" for item in sources):
+        m.turn = latest(m)._replace(altered=True)
     some_left = any(m.chains[item.message].standing != "retracted" for item in sources)
     for item in sources:
         chain = m.chains[item.message]
@@ -148,8 +165,9 @@ def lease(m: Model) -> None:
 
 
 @effect
-def retry_soon(m: Model) -> None:
-    m.turn = latest(m)._replace(due=m.policy.turn_retry_seconds)
+def back_off(m: Model) -> None:
+    wait = waking.retry_seconds(m.policy.turn_retry_seconds, latest(m).tries)
+    m.turn = latest(m)._replace(due=0 if latest(m).overdue else wait, overdue=False)
 
 
 @effect

@@ -56,8 +56,32 @@ def finish(p: Player) -> Lines:
 def fail(p: Player) -> Lines:
     yield from in_turn(p, "finish", failed=True)
     if p.chance(0.6):
-        yield {"do": "wait", "seconds": p.any(4, 5, 5)}
+        yield {"do": "wait", "seconds": p.any(4, 5, 5, 50)}
         yield from claim(p)
+
+
+@move("bot", 0.25)
+def defer(p: Player) -> Lines:
+    yield from p.some([{"do": "reply", "bot": _bot(p), "text": "done"}], 0.15)
+    seconds = p.any(1, 1, 30, 700, 90_000)
+    yield from in_turn(p, "defer", seconds=seconds)
+    sequels: list[Line] = [{"do": "finish", "bot": _bot(p)}, {"do": "wait", "seconds": seconds}]
+    yield from p.some(sequels)
+
+
+@move("bot", 0.3)
+def once(p: Player) -> Lines:
+    yield from in_turn(p, "")
+    line: Line = {"do": "once", "bot": _bot(p), "args": p.any([], [], [1])}
+    if turn := p.world.latest.get(line["bot"]):
+        yield from providers.stay_unchanged(p, [*turn.sources])
+        line |= {"to": p.any(*filter(None, turn.names), "absent")} if p.often("once to") else {}
+        for source in p.some([s for s in turn.sources if s.kind == "inbound"][:1], 0.25):
+            purge: Line = {"do": "purge", **providers.where(source)}
+            if source.place.account:
+                yield from [line | {"during": [purge]}] if p.chance(0.5) else [line, purge]
+                yield {"do": "observe", "bot": line["bot"]}
+    yield from [line] * p.any(1, 2)
 
 
 @move("bot")

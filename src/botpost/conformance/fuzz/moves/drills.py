@@ -138,16 +138,6 @@ def overtaken_receipt(p: Player) -> Lines:
         yield from story
 
 
-@move("bot", 0.1)
-def ping_pong(p: Player) -> Lines:
-    """A foreign bot answers everything, up to the hop limit."""
-    d = Drill(p, from_bot=True)
-    for _ in range(min(p.world.policy.hop_limit, 8) // 2 + 1):
-        yield from d.run([d.arrive], [d.sent])
-        d.follow()
-    yield from d.run([d.arrive], [d.nothing, d.nothing, *d.changes()], [d.decide])
-
-
 @move("bot", 0.4)
 def troubled_file(p: Player) -> Lines:
     size = p.any(5, 5, min(p.world.policy.max_file_bytes + 1, 100))
@@ -194,6 +184,30 @@ def troubled_file(p: Player) -> Lines:
         partial(d.barred, use),
     ] * 3
     yield from d.run([d.arrive], [d.claim], troubles, [use], [d.nothing, d.attempt])
+
+
+@move("bot", 0.3)
+def troubled_retry(p: Player) -> Lines:
+    """A try acts and ends, and its sources change before, during or after that."""
+    d = Drill(p)
+    acts: list[Line] = [{"do": "once"}, {"do": "reply", "text": "on it", "slot": "note"}]
+    acts += [{"do": "post", "by": "turn", **d.place, "text": "news"}]
+    acts += [{"do": "send", "channel": channel, "text": "news"} for channel in p.channels]
+
+    def act() -> Lines:
+        yield from (line | d.bot for line in p.some(acts, 0.7))
+
+    def observe() -> Lines:
+        yield from d.run(d.changes())
+        yield {"do": "observe", **d.bot}
+
+    yield {"do": "grant", **d.via, "service": True}
+    yield from d.run(
+        [d.arrive_in_company], [d.claim], [act], [d.nothing, observe], [act, d.nothing]
+    )
+    ends: list[Line] = [{"do": "finish", "failed": True}, {"do": "defer", "seconds": 5}]
+    yield p.any({"do": "release"}, *ends) | d.bot
+    yield from d.run([d.nothing, d.nothing, *d.changes()], [partial(d.wait, 50)], [d.claim], [act])
 
 
 @move("bot", 0.35)

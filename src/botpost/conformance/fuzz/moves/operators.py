@@ -110,6 +110,7 @@ def reconnect(p: Player) -> Lines:
     line = p.declared[p.account().name]
     if p.chance(0.5):
         yield from _for_a_while(p, line | {"self": line["self"] + "x"}, line)
+        yield from p.some([{"do": "grant", "account": line["account"], "conversation": "new"}], 0.3)
         yield providers.original(p, p.world.account(line["account"])) | {"former": True}
         yield {"do": "restore", "account": line["account"]}
     else:
@@ -121,6 +122,11 @@ def reconnect(p: Player) -> Lines:
             "trigger": {"name": "t", "account": line["account"], "sender": "u2"},
         }
         yield from _for_a_while(p, less, line)
+
+
+@move("operator", 0.1)
+def map_sender(p: Player) -> Lines:
+    yield {"do": "map_sender", "account": p.account().name, "sender": p.any("u1", "bot")}
 
 
 @move("operator", 0.1)
@@ -167,3 +173,4 @@ def purge(p: Player) -> Lines:
 def restore_backup(p: Player) -> Lines:
     yield from _for_a_while(p, {"do": "restore_backup"}, {"do": "pause", "on": False})
     yield from ({"do": "restore", "account": account.name} for account in p.world.declared)
+    yield from p.some([{"do": "end_replay"}])

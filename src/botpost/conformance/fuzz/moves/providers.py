@@ -30,6 +30,7 @@ def original(p: Player, account: Account) -> Line:
         line |= p.any({"direct": True}, {"mentions": [account.self_id]})
     habits: Line = {"thread": p.any("t1", "t2"), "from_bot": True, "sender": "u2"}
     habits |= {"files": p.some(_FILES, 0.7), "at": p.world.now - p.any(1, 5, 400)}
+    habits |= {"undated": True}
     return line | {name: value for name, value in habits.items() if p.often(name)}
 
 
@@ -152,6 +153,12 @@ def bad_delivery(p: Player) -> Lines:
     yield original(p, p.account()) | {field: value}
 
 
+@move("provider", 0.15)
+def cut_off(p: Player) -> Lines:
+    line = {"do": "cut_off", "account": p.account().name, "over": p.chance(0.4)}
+    yield line | {"conversation": p.any(None, *p.conversations)}
+
+
 def output_id(p: Player) -> str:
     """The native id of one of our sends, whose receipt may be still to come."""
     return f"out{max(1, len(p.world.sends) + p.any(0, 0, 0, -1, 1))}{p.any('', '', 'b')}"
@@ -192,8 +199,9 @@ def answer_output(p: Player) -> Lines:
     seen: Line = {"account": other.name, "id": output_id(p), "sender": account.self_id}
     seen |= {"mentions": [other.self_id]}
     reply = {"reply_to": output_id(p), "direct": False, "mentions": []}
-    taken = {"id": output_id(p)}
-    yield from deliver(p, line | p.any(reply, reply, {"from_bot": True}, seen, seen, taken))
+    taken, bot = {"id": output_id(p)}, {"from_bot": True, "sender": "bot"}
+    line |= bot if p.often("bots reply") else {}
+    yield from deliver(p, line | p.any(reply, reply, bot, seen, seen, taken))
 
 
 def _as_stored(p: Player, about: Line) -> Line:

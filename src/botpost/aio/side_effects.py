@@ -1,0 +1,38 @@
+"""Runs `turn.once` for an async handler, on a thread that outlives a cancelled caller."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future
+from contextvars import copy_context
+from threading import Thread
+from typing import Any
+
+from botpost.errors import invalid
+
+
+async def _awaited(result: Awaitable[Any]) -> Any:
+    return await result
+
+
+async def run(once: Callable[..., Any], function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """The thread is its own, because an effect may take long and may itself await the store."""
+    if not callable(function):
+        raise invalid("function", "must be callable")
+    loop, done = asyncio.get_running_loop(), Future[Any]()
+    done.set_running_or_notify_cancel()
+
+    def blocking(*given: Any) -> Any:
+        result = function(*given)
+        if inspect.isawaitable(result):
+            return asyncio.run_coroutine_threadsafe(_awaited(result), loop).result()
+        return result
+
+    def work() -> None:
+        try:
+            done.set_result(once(blocking, *args))
+        except BaseException as error:
+            done.set_exception(error)
+
+    Thread(target=copy_context().run, args=(work,), name="botpost-once", daemon=True).start()
+    return await asyncio.wrap_future(done)

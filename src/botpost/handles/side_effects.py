@@ -1,0 +1,50 @@
+"""Runs a host's side effect for `turn.once`, between the two transactions that guard it."""
+
+import inspect
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from botpost.errors import invalid
+from botpost.handles.base import Hub, insisting
+from botpost.statemachines.content import digest, past_limit
+from botpost.store.commands import once
+from botpost.store.commands.once import Call
+from botpost.store.engines.base import Scope
+from botpost.store.jobs import Job
+
+_RECORD_TRIES = 30
+
+
+def _as_json(field: str, value: object, *, sort_keys: bool) -> str:
+    try:
+        return json.dumps(value, sort_keys=sort_keys, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise invalid(field, f"must be JSON ({error})") from None
+
+
+def describe(name: str, function: Callable[..., Any], args: Sequence[Any]) -> str:
+    """A hash that is the same in every process for the same name and arguments."""
+    if inspect.iscoroutinefunction(function):
+        raise invalid("function", "is async: use `await turn.once(...)` in an async handler")
+    return digest(name, _as_json("args", args, sort_keys=True))
+
+
+def result(
+    hub: Hub, call: Call, scope: Scope, function: Callable[..., Any], args: Sequence[Any]
+) -> Any:
+    """The first call returns what later ones will: the result as it comes back from JSON."""
+    if call.result is not None:
+        return json.loads(call.result)
+    returned, limit = function(*args), hub.db.policy.max_text_bytes
+    if inspect.iscoroutine(returned):  # so it has not run
+        returned.close()
+        raise invalid("function", "returned a coroutine: await `turn.once` in an async handler")
+    try:
+        stored = _as_json("result", returned, sort_keys=False)
+        if len(stored) > limit:
+            raise past_limit("result", limit, "bytes of JSON")
+        call = call._replace(result=stored)
+    finally:  # it has run, whatever it returned
+        insisting(lambda: hub.db.write(Job(once.record, (call,), scope)), _RECORD_TRIES)
+    return json.loads(stored)
