@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
+from botpost.events import CutOff
+
 DROP = "drop"  # act on the request, then hang up without answering
 HANG_UP = "hang-up"  # read the request, and hang up without acting on it
 STALL = "stall"  # act on the request, and never answer
@@ -162,6 +164,7 @@ class RecordingIntake:
         self.saved = cursor
         self.live = []
         self.history = []
+        self.cut_offs = []  # apart from the rest; a call with only these is no batch
         self.batches = []  # (number of events, cursor)
         self.refusals = []
 
@@ -171,10 +174,14 @@ class RecordingIntake:
     def ingest_many(self, events, *, cursor=None, history=False):
         events = list(events)
         assert len(events) <= 10_000
-        if self.refusals:
-            raise self.refusals.pop(0)
-        (self.history if history else self.live).extend(events)
-        self.batches.append((len(events), cursor))
+        cut_offs = [event for event in events if isinstance(event, CutOff)]
+        others = [event for event in events if not isinstance(event, CutOff)]
+        if others or cursor is not None or not cut_offs:
+            if self.refusals:
+                raise self.refusals.pop(0)
+            (self.history if history else self.live).extend(others)
+            self.batches.append((len(others), cursor))
+        self.cut_offs += cut_offs
         self.saved = self.saved if cursor is None else cursor
         return [None] * len(events)
 

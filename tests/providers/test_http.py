@@ -48,6 +48,7 @@ def send(http, target="send", token="s3cret", **options):
         (Answer({"code": "no"}, 400), Rejected("no")),
         (Answer({"code": "bad_thing"}), Rejected("bad_thing")),
         (Answer({"code": "no"}, 500), Unknown("no")),
+        (Answer(b"<html>", 413), Rejected("http-413")),
         (Answer({"code": "new"}), Unknown("new")),
         (Answer({"code": "your token s3cret is wrong"}, 400), Unknown("http-400")),
         (Answer(b"<html>"), Unknown("unreadable-response")),

@@ -1,11 +1,15 @@
-from threading import Event
+from threading import Event, Thread
+from types import SimpleNamespace
 
 import pytest
-from tests.providers.loopback import RecordingIntake
+from tests.providers.loopback import RecordingIntake, eventually
+from websockets.sync.server import serve
 
+import botpost
 from botpost.errors import Refused
 from botpost.events import Retraction
 from botpost.provider import Page, ProviderError
+from botpost.providers import listening, sockets
 from botpost.providers.listening import Until, commit, keep_going, poll
 
 EVENT = Retraction(conversation="c", id="1")
@@ -68,9 +72,10 @@ def test_the_cursor_moves_with_the_last_batch_of_a_page(count, batches):
     assert intake.batches == batches
 
 
-def test_a_failed_commit_is_read_again_and_an_idle_poll_writes_nothing():
+@pytest.mark.parametrize("code", ["busy", "store-unavailable", "grant-suspended"])
+def test_a_failed_commit_is_read_again_and_an_idle_poll_writes_nothing(code):
     intake, until, asked = RecordingIntake("a"), Waits(), []
-    intake.refusals.append(Refused("store-unavailable", ""))
+    intake.refusals.append(Refused(code, ""))
 
     def read(cursor):
         asked.append(cursor)
@@ -80,3 +85,95 @@ def test_a_failed_commit_is_read_again_and_an_idle_poll_writes_nothing():
 
     poll("test", intake, until, read)
     assert (asked, intake.batches) == (["a", "a", "b"], [(1, "b")])
+
+
+@pytest.fixture
+def polled(monkeypatch):
+    """Polls once for each error, or None for a success, 25 s apart. Returns `look()` after each."""
+    now = [0]
+    monkeypatch.setattr(listening, "time", SimpleNamespace(monotonic=lambda: now[0]))
+
+    def run(intake, script, look):
+        until, script, seen = Waits(), list(script), []
+
+        def read(cursor):
+            seen.append(look())
+            now[0] += 25
+            if not script:
+                until.stop.set()
+            elif error := script.pop(0):
+                raise error
+            return Page([])
+
+        poll("test", intake, until, read)
+        return seen[1:]
+
+    return run
+
+
+DOWN, BUSY = ProviderError("proxy-failed"), Refused("busy", "")
+
+
+@pytest.fixture
+def post(tmp_path):
+    with botpost.open(tmp_path / "bot.db") as post:
+        post.add_bot("ada")
+        post.add_account("acme", bot="ada", self_id="me")
+        post.grant("acme", conversations="*")
+        yield post
+
+
+@pytest.mark.parametrize(
+    ("script", "shown"),
+    [
+        ([DOWN] * 5 + [None], "...xx."),
+        ([DOWN, DOWN, DOWN, None] * 2, "........"),
+        ([ProviderError("slow", retry_after=3600), None], "x."),
+        ([BUSY] * 5, "....."),
+    ],
+)
+def test_status_shows_a_minute_of_failures_until_a_success(polled, post, script, shown):
+    states = polled(post.account("acme"), script, lambda: post.status().accounts[0].connection)
+    assert states == [{".": "ready", "x": "cut-off"}[mark] for mark in shown]
+
+
+def test_an_outage_names_its_remedy_and_the_next_process_ends_it(polled, post):
+    def ends():
+        return [(end.kind, "HTTPS_PROXY" in end.reason) for end in post.status().dead_ends]
+
+    polled(post.account("acme"), [DOWN] * 4, ends)
+    assert ends() == [("cut-off", True)]
+    polled(post.account("acme"), [None], ends)
+    assert ends() == []
+
+
+def test_an_outage_is_reported_once_with_the_adapters_advice_however_busy_the_store(polled):
+    class Busy(RecordingIntake):
+        def ingest_many(self, events):
+            if self.refusals:
+                raise self.refusals.pop()
+            super().ingest_many(events)
+
+    intake = Busy()
+    intake.refusals.append(BUSY)
+    polled(intake, [ProviderError("40351", advice="Change the domain.")] * 9, list)
+    [reported] = intake.cut_offs
+    assert reported.advice == "Listening keeps failing (40351). Change the domain."
+
+
+def test_a_socket_that_is_dropped_at_once_is_an_outage_until_one_lasts(monkeypatch):
+    monkeypatch.setattr(listening, "OUTAGE_SECONDS", 0.05)
+    monkeypatch.setattr(sockets, "STEADY_SECONDS", 0.5)
+    intake, stop, mended = RecordingIntake(), Event(), Event()
+    with serve(lambda peer: mended.is_set() and stop.wait(), "127.0.0.1", 0) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        address = f"ws://127.0.0.1:{server.socket.getsockname()[1]}"
+        args = "test", Until(stop), lambda: address, lambda socket: list(socket.frames()), intake
+        Thread(target=sockets.hold_socket, args=args, daemon=True).start()
+        try:
+            eventually(lambda: intake.cut_offs)
+            mended.set()
+            eventually(lambda: intake.cut_offs[1:])
+        finally:
+            stop.set()
+    assert [event.over for event in intake.cut_offs] == [False, True]

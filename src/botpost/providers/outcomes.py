@@ -20,11 +20,18 @@ _LONGEST_WAIT_SECONDS = 24 * 3600.0
 class Failure(ProviderError):
     """A failed call. `outcome` is what it means for a send; `code` is the provider's own."""
 
-    def __init__(self, outcome: NotSent | Rejected | Unknown, code: str | None = None) -> None:
+    def __init__(
+        self,
+        outcome: NotSent | Rejected | Unknown,
+        code: str | None = None,
+        *,
+        advice: str | None = None,
+    ) -> None:
         super().__init__(
             outcome.reason,
             permanent=isinstance(outcome, Rejected),
             retry_after=outcome.retry_after if isinstance(outcome, NotSent) else None,
+            advice=advice,
         )
         self.outcome = outcome
         self.code = code
@@ -67,8 +74,9 @@ def wait_seconds(value: object) -> float | None:
 class ErrorTable:
     """What one provider's error codes prove. A 5xx, or a code not listed, proves nothing.
 
-    HTTP 429 is always `NotSent`. A failure with no code of its own has the code `http-<status>`,
-    which the table may list. A listed code that ends in `*` is a prefix.
+    HTTP 429 is always `NotSent`, and a request too large to be read (413, 414, 431) `Rejected`.
+    A failure with no code of its own has the code `http-<status>`, which the table may list.
+    A listed code that ends in `*` is a prefix.
     """
 
     code: Callable[[Reply], object]
@@ -92,7 +100,8 @@ class ErrorTable:
             waits = map(wait_seconds, (reply.headers.get("retry-after"), self.wait(reply)))
             longest = max((wait for wait in waits if wait is not None), default=None)
             raise Failure(NotSent(code, longest), code)
-        raise Failure(Rejected(code) if _lists(self.rejected, code) else Unknown(code), code)
+        refused = reply.status in (413, 414, 431) or _lists(self.rejected, code)
+        raise Failure(Rejected(code) if refused else Unknown(code), code)
 
 
 def _lists(codes: Collection[str], code: str) -> bool:

@@ -12,10 +12,13 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 from websockets.sync.connection import Connection
 
-from botpost.provider import MAX_PAYLOAD_BYTES, ProviderError
+from botpost.provider import MAX_PAYLOAD_BYTES, Intake, ProviderError
 from botpost.providers.lane import TICK_SECONDS
-from botpost.providers.listening import FIRST_WAIT_SECONDS, Until, keep_going
+from botpost.providers.listening import FIRST_WAIT_SECONDS, Outage, Until, keep_going
 from botpost.providers.network import CONNECT_SECONDS, proxy_for, proxy_port, tls, unreachable
+
+STEADY_SECONDS = 2.0
+"""A connection that has lasted this long works. A platform may accept one only to end it."""
 
 # websockets logs the address, which holds a ticket, and every frame. This logger is outside the
 # logging tree, so no configuration turns that on.
@@ -23,42 +26,53 @@ _SILENT = logging.Logger("botpost.providers.sockets", logging.CRITICAL + 1)
 
 
 class Socket:
-    def __init__(self, connection: Connection, until: Until) -> None:
+    def __init__(self, connection: Connection, until: Until, outage: Outage) -> None:
         self._connection = connection
         self._until = until
+        self._outage = outage
+        self._steady_at = time.monotonic() + STEADY_SECONDS
 
     def frames(self) -> Iterator[str | bytes | None]:
         """Each message until the stop, and None at every idle tick, for a protocol's own pings."""
         while not self._until.is_set():
             try:
-                yield self._connection.recv(TICK_SECONDS)
+                message = self._connection.recv(TICK_SECONDS)
             except TimeoutError:
-                yield None
+                message = None
+            yield message
+            if time.monotonic() >= self._steady_at:
+                self._outage.ended()
+                self._steady_at = time.monotonic() + STEADY_SECONDS
 
     def send(self, message: str | bytes) -> None:
         self._connection.send(message)
 
 
 def hold_socket(
-    name: str, until: Until, dial: Callable[[], str], converse: Callable[[Socket], None]
+    name: str,
+    until: Until,
+    dial: Callable[[], str],
+    converse: Callable[[Socket], None],
+    intake: Intake | None = None,
 ) -> None:
     """Connect to the address from `dial` (pass it through `Http.own`), and run `converse`.
 
     `converse` reads `frames()`, and calls `listening.commit` before it acknowledges one. When it
     returns, a new connection is made; when it raises, or the connection is lost, after a backoff.
-    WebSocket pings notice a dead peer.
+    WebSocket pings notice a dead peer. Pass `intake`, so that `status` shows a lasting failure.
     """
+    outage = Outage(intake)
 
     def step() -> None:
         began, address = time.monotonic(), dial()
         try:
             with _open(address) as connection:
-                converse(Socket(connection, until))
+                converse(Socket(connection, until, outage))
         except (WebSocketException, OSError) as error:
             raise ProviderError(f"socket-lost ({type(error).__name__})") from None
         until.wait(began + FIRST_WAIT_SECONDS - time.monotonic())
 
-    keep_going(name, until, step)
+    keep_going(name, until, step, outage)
 
 
 def _open(address: str) -> Connection:

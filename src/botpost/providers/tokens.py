@@ -30,7 +30,8 @@ class TokenCache:
                     self._token, lifetime = self._refresh()
                 except ProviderError as error:
                     later = NotSent(error.reason, error.retry_after)
-                    raise Failure(Rejected(error.reason) if error.permanent else later) from None
+                    outcome = Rejected(error.reason) if error.permanent else later
+                    raise Failure(outcome, advice=error.advice) from None
                 self._good_until = time.time() + max(lifetime - self._margin, lifetime / 2)
             return self._token
 
