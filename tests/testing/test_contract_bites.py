@@ -1,117 +1,17 @@
 """The contract passes a sound adapter, and fails each of these broken ones."""
 
 import logging
+import time
 from dataclasses import replace
-from itertools import count
 
 import pytest
+from tests.testing.toy import TOKEN, Toy, ToyChat
 
-from botpost import Capabilities, Edit, File, Message, Provider, Refused, Retraction
-from botpost.provider import Accepted, Identity, NotSent, Page, Rejected, TextLimit, Unknown
-from botpost.testing.contract import Platform, Posted, ProviderContract
+from botpost import Edit, Retraction
+from botpost.events import CutOff
+from botpost.provider import Accepted, NotSent, Page, ProviderError, Rejected, TextLimit, Unknown
+from botpost.testing.contract import Platform, ProviderContract
 from botpost.testing.rig import Rig
-
-TOKEN = "t0ken-of-the-toy"
-OUTCOMES = {
-    "throttle": NotSent("slow down"),
-    "refuse": Rejected("no"),
-    "server-error": Unknown("500"),
-    "lose-answer": Unknown("hung up"),
-}
-
-
-class Toy(Provider):
-    name = "toy"
-    limit = TextLimit(size=90, unit="utf-8")
-
-    def __init__(self, chat):
-        self.chat = chat
-
-    def identify(self):
-        reads = dict.fromkeys(("fetch", "history", "files", "send_files"), "supported")
-        can = Capabilities(text=self.limit, **reads)
-        return Identity(self_id="me", fingerprint="toy", order="version", capabilities=can)
-
-    def attach(self, intake):
-        self.intake = intake
-
-    def decode(self, event):
-        return event
-
-    def webhook(self, event):
-        try:
-            self.intake.ingest_many([self.decode(event)])
-        except Refused:
-            return False
-        return True
-
-    def send(self, outgoing, prepared=None):
-        return self.chat.post(outgoing, plain=True)
-
-    def fetch(self, route):
-        return [self.chat.messages[route.message]]
-
-    def history(self, route, cursor, limit):
-        return Page(list(self.chat.messages.values()))
-
-    def download(self, route, file):
-        yield self.chat.file
-
-
-class ToyChat(Platform):
-    secrets = (TOKEN,)
-
-    def __init__(self, adapter):
-        self.adapter, self.ids = adapter, map(str, count())
-        self.messages, self.waiting, self.posts, self.faults = {}, [], [], []
-
-    def provider(self):
-        return self.adapter(self)
-
-    def chat(self, text, sender="ann", **fields):
-        id = next(self.ids)
-        self.messages[id] = Message(conversation="c", id=id, sender=sender, text=text, **fields)
-        self.repeat(id)
-        return id
-
-    def say(self, text, **fields):
-        return self.chat(text, mentions=["me"], **fields)
-
-    def share(self, name, content):
-        self.file = content
-        return self.say("see", files=[File(id="f", name=name)])
-
-    def repeat(self, id):
-        self.waiting.append(self.messages[id])
-
-    def edit(self, id, text):
-        self.messages[id] = self.messages[id].model_copy(update={"text": text, "version": 1})
-        fields = {"sender": "ann", "mentions": ["me"], "version": 1}
-        self.waiting.append(Edit(conversation="c", id=id, text=text, **fields))
-
-    def retract(self, id):
-        self.waiting.append(Retraction(conversation="c", id=id))
-
-    def deliver(self, provider):
-        self.waiting = [event for event in self.waiting if not provider.webhook(event)]
-
-    def fail_next_send(self, fault):
-        self.faults.append(fault)
-
-    def post(self, outgoing, *, plain):
-        fault = self.faults.pop() if self.faults else None
-        if len(outgoing.text.encode()) > 90:
-            return Rejected("too long")
-        if fault not in (None, "lose-answer"):
-            return OUTCOMES[fault]
-        pings = self.ping in outgoing.text and not plain
-        file = outgoing.file and outgoing.file.path.read_bytes()
-        self.posts.append(Posted(outgoing.text, outgoing.route.message, pings, file))
-        id = self.chat(outgoing.text, "me", reply_to=outgoing.route.message)
-        return OUTCOMES[fault] if fault else Accepted(id)
-
-    def posted(self):
-        return self.posts
 
 
 class TestASoundAdapter(ProviderContract):
@@ -160,6 +60,46 @@ def own_as_other(event):
     return {"sender": "app", "id": "echo", "direct": True} if event.sender == "me" else {}
 
 
+def sending(change):
+    return {"send": lambda self, o, prepared=None: Toy.send(self, replace(o, **change(o)))}
+
+
+def deleted_if(absent):
+    def fetch(self, route):
+        gone = Retraction(conversation=route.conversation, id=route.message)
+        return [gone] if absent(self.chat, route) else Toy.fetch(self, route)
+
+    return {"fetch": fetch}
+
+
+def in_another_thread(chat, route):
+    return chat.messages[route.message].thread != route.thread
+
+
+def reading_previews(self, event):
+    _, text = self.chat.parts.get(event.id, ("", ""))
+    return event.model_copy(update={"text": event.text + text})
+
+
+def bare_history(self, route, cursor, limit):
+    return Page(list(self.chat.messages.values()))
+
+
+def slow_lookup(self, event):
+    time.sleep(0.2 if event.reply_to else 0)
+    return event
+
+
+def refusing_redirects(self, route, file):
+    if self.chat.redirects:
+        raise ProviderError("redirected", permanent=True)
+    yield self.chat.file
+
+
+def crashing(self, *args):
+    raise KeyError("field")
+
+
 # What is broken, words from the name of the test that must notice, and from its complaint.
 BROKEN = [
     (decoding(lambda e: {"text": e.text.replace("<", "&lt;")}), "answered_once", "as written"),
@@ -167,10 +107,10 @@ BROKEN = [
     ({"send": unrouted}, "answered_once", "answer its source"),
     (decoding(lambda e: {"direct": True}), "other_talk", "must hold"),
     (decoding(lambda e: {"id": e.id * 2}), "redelivery", "must reach the store"),
-    ({"webhook": lambda self, e: Toy.webhook(self, e) or True}, "acknowledged", "must reach"),
+    ({"webhook": lambda self, e: Toy.webhook(self, e) or True}, "acknowledged", "unacknowledged"),
     ({"identify": changing_identity}, "restart", "identity"),
     ({"send": lambda self, o, p=None: self.chat.post(o, plain=False)}, "pings", "stay text"),
-    ({"limit": TextLimit(size=90)}, "long_text", "declared limit"),
+    ({"limit": TextLimit(size=120)}, "long_text", "declared limit"),
     (confusing(NotSent, lambda *_: Rejected("429")), "throttled", "must be NotSent"),
     (confusing(Rejected, lambda *_: Accepted("x")), "refused_send", "must be Rejected"),
     (confusing(Unknown, lambda *_: Rejected("500")), "server_error", "must be Unknown"),
@@ -184,8 +124,29 @@ BROKEN = [
     ({"send": lambda self, o, p=None: Toy.send(self, replace(o, file=None))}, "upload", "bytes"),
     ({"prepare": logging_its_token}, "secret", "secrets must stay"),
     (confusing(Rejected, lambda *_: Rejected(f"bad {TOKEN}")), "secret", "secrets must stay"),
+    ({"decode": crashing}, "answered_once", "no delivery may raise, but this was raised: KeyError"),
+    ({"fetch": crashing}, "fetched", "must be fetched, but this was raised"),
+    (deleted_if(in_another_thread), "thread_reply", "reported as deleted"),
+    (deleted_if(lambda chat, route: route.message in chat.hidden), "hidden", "as deleted"),
+    ({"read": lambda self, e: e}, "rich_content_arrives", r"forward lost \['the figures'\]"),
+    ({"history": bare_history}, "every_copy", "forward from history must equal"),
+    ({"fetch": other_copy}, "every_copy", "fetched forward must equal"),
+    ({"decoder": 1}, "upgrade", "unless `decoder` is raised"),
+    ({"read": lambda self, e: e}, "trace", r"must leave '\[unreadable'"),
+    ({"webhook": lambda self, e: True}, "trace", "unknown kind"),
+    ({"read": reading_previews}, "unfurl", "preview must not stop"),
+    (decoding(lambda e: {"from_bot": True}), "through_an_app", "is `from_bot`"),
+    (decoding(lambda e: {"from_bot": False}), "another_bot", "is not `from_bot`"),
+    (decoding(lambda e: {"direct": False}), "each_form", "must wake it.*direct"),
+    (decoding(lambda e: {"direct": "@me" in e.text}), "no_mention", "must not wake.*code"),
+    (sending(lambda o: {"mentions": ()}), "requested_mention", "must notify"),
+    (dropping(CutOff), "disruption", "during 'muted', a message must arrive"),
+    (confusing(Rejected, lambda *_: Unknown("E1")), "documented_refusal", "'E1': 'Unknown'"),
+    ({"decode": slow_lookup}, "deadline", "acknowledged within 0.1 s"),
+    ({"download": refusing_redirects}, "redirected", "must be downloaded.*redirected"),
+    (sending(lambda o: {"text": o.text.replace("](", "]\u200b(")}), "code_is", "copy the code"),
 ]
-TESTS = [name for name in vars(ProviderContract) if name.startswith("test_")]
+TESTS = [name for name in dir(ProviderContract) if name.startswith("test_")]
 
 
 def named(words):
@@ -196,6 +157,7 @@ def named(words):
 @pytest.mark.parametrize(("flaw", "test", "complaint"), BROKEN, ids=[row[1] for row in BROKEN])
 def test_a_broken_adapter_fails(flaw, test, complaint, tmp_path, caplog):
     rig = Rig(ToyChat(type("Broken", (Toy,), flaw)), tmp_path / "bot.db", patience_seconds=0.05)
+    rig.platform.deadline_seconds = 0.1
     rig.start()
     try:
         with pytest.raises(pytest.fail.Exception, match=complaint):
@@ -206,3 +168,23 @@ def test_a_broken_adapter_fails(flaw, test, complaint, tmp_path, caplog):
 
 def test_each_promise_has_a_broken_adapter():
     assert {named(test) for _, test, _ in BROKEN} == set(TESTS)
+
+
+REQUIRED = {*Platform.__abstractmethods__, "deliver"}
+HOOKS = [name for name, value in vars(Platform).items() if callable(value) and name not in REQUIRED]
+
+
+def test_without_its_hook_a_check_is_skipped_and_names_the_hook(tmp_path, caplog):
+    hooks = {*HOOKS} - {"chat", "repeat"}  # which the toy itself calls
+    bare = {hook: getattr(Platform, hook) for hook in hooks}
+    wanted = set()
+    for name in TESTS:
+        rig = Rig(type("Bare", (ToyChat,), bare)(Toy), tmp_path / f"{name}.db", patience_seconds=10)
+        rig.start()
+        try:
+            getattr(ProviderContract(), name)(rig, *[caplog] * ("secret" in name))
+        except pytest.skip.Exception as skipped:
+            wanted.add(skipped.msg)
+        finally:
+            rig.stop()
+    assert wanted == {f"this check needs the platform's {hook}()" for hook in hooks}

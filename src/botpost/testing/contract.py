@@ -14,32 +14,18 @@ from pathlib import Path
 
 import pytest
 
-from botpost import Refused, Turn
-from botpost.testing.platform import Fault, Platform, Posted
-from botpost.testing.rig import Rig
+from botpost import Refused
+from botpost.testing.platform import Fault, Platform, Posted, Sample
+from botpost.testing.rig import Rig, expect, expecting, source_id
+from botpost.testing.service_contract import ServiceContract
 
-__all__ = ["Fault", "Platform", "Posted", "ProviderContract"]
+__all__ = ["Fault", "Platform", "Posted", "ProviderContract", "Sample"]
 
 _AWKWARD = 'a < b && "c" \\n &amp; 中文 \U0001f600\nsecond line'
 _BYTES = bytes(range(256)) * 300
 
 
-def _expect(promise: str, found: object, *allowed: object) -> None:
-    __tracebackhide__ = True
-    if found not in allowed:
-        wanted = " or ".join(f"{value!r:.300}" for value in allowed)
-        pytest.fail(f"{promise}: expected {wanted}, found {found!r:.300}")
-
-
-def _texts(rig: Rig) -> list[str]:
-    return [post.text for post in rig.platform.posted()]
-
-
-def _id(turn: Turn) -> str:
-    return str(turn.messages[-1].native_id)
-
-
-class ProviderContract:
+class ProviderContract(ServiceContract):
     """Subclass it under a name that begins with `Test`, and give it a `platform` fixture."""
 
     patience_seconds: float = 10
@@ -56,11 +42,11 @@ class ProviderContract:
 
     def test_a_message_is_answered_once_and_its_echo_wakes_nobody(self, rig: Rig) -> None:
         turn = rig.ask(_AWKWARD)
-        _expect("text must arrive as written", turn.messages[0].text[-len(_AWKWARD) :], _AWKWARD)
+        expect("text must arrive as written", turn.messages[0].text[-len(_AWKWARD) :], _AWKWARD)
         send = rig.dispatch(rig.answer(turn, _AWKWARD), minutes=1)
-        _expect("the reply must be accepted", (send.state, send.reason), ("accepted", None))
-        wanted = [Posted(_AWKWARD, _id(turn))]
-        _expect("the reply must answer its source, as written", [*rig.platform.posted()], wanted)
+        expect("the reply must be accepted", (send.state, send.reason), ("accepted", None))
+        wanted = [Posted(_AWKWARD, source_id(turn))]
+        expect("the reply must answer its source, as written", [*rig.platform.posted()], wanted)
         rig.expect_quiet()
 
     def test_other_talk_wakes_nobody(self, rig: Rig) -> None:
@@ -70,96 +56,114 @@ class ProviderContract:
     def test_a_redelivery_wakes_nobody(self, rig: Rig) -> None:
         turn = rig.ask()
         turn.finish()
-        rig.platform.repeat(_id(turn))
-        rig.receive(_id(turn), times=2)
+        rig.platform.repeat(source_id(turn))
+        rig.receive(source_id(turn), times=2, why="a redelivery, under the id of the first,")
         rig.expect_quiet()
 
     def test_a_delivery_is_acknowledged_only_once_it_is_committed(self, rig: Rig) -> None:
         rig.gate.refusals = 1
-        rig.ask().finish()
+        id = rig.platform.say("question")
+        rig.receive(id, why="a refused delivery must stay unacknowledged, and its repeat")
+        rig.claim(id).finish()
 
     def test_a_restart_loses_nothing_and_repeats_nothing(self, rig: Rig) -> None:
-        before = rig.provider.identify()
+        before = rig.identity()
         send = rig.answer(rig.ask())
         rig.stop()
         missed = rig.platform.say("while the host was down")
         rig.start()
-        _expect("the identity must survive a restart", rig.provider.identify(), before)
-        rig.receive(missed)
+        expect("the identity must survive a restart", rig.identity(), before)
+        rig.receive(missed, why="what was said while the host was down")
         rig.claim(missed).finish()
-        _expect("a queued reply must leave", rig.dispatch(send, minutes=1).state, "accepted")
-        _expect("it must leave once", _texts(rig), ["answer"])
+        expect(
+            "a reply queued before a restart must leave after it",
+            rig.dispatch(send, minutes=1).state,
+            "accepted",
+        )
+        expect("the reply must be posted once", rig.texts(), ["answer"])
 
     def test_a_reply_pings_nobody(self, rig: Rig) -> None:
         rig.dispatch(rig.answer(rig.ask(), f"tell {rig.platform.ping}"))
-        _expect("text must stay text", [post.pings for post in rig.platform.posted()], [False])
+        expect(
+            "text must stay text, and ping nobody",
+            [post.pings for post in rig.platform.posted()],
+            [False],
+        )
 
     def test_long_text_arrives_whole_or_is_refused_when_queued(self, rig: Rig) -> None:
         limit, turn = rig.can.text, rig.ask()
         text = "<\U0001f600&" * ((limit.size if limit else 100_000) // 3 + 1)
         if limit and not limit.split:
-            with pytest.raises(Refused, match="too-long"):
+            try:
                 turn.reply(text)
-            return
+            except Refused as refusal:
+                expect("text over the limit must be refused as such", refusal.code, "too-long")
+                return
+            pytest.fail("text over a limit that allows no split must be refused, but was queued")
         send = rig.dispatch(rig.answer(turn, text))
-        _expect("each part must fit the declared limit", send.state, "accepted")
-        _expect("the parts must add up to the text", "".join(_texts(rig)), text)
+        expect("each part must fit the declared limit", send.state, "accepted")
+        expect("the parts must add up to the text", "".join(rig.texts()), text)
 
     def test_a_throttled_send_is_tried_again(self, rig: Rig) -> None:
         send = rig.answer(rig.ask())
         rig.platform.fail_next_send("throttle")
-        _expect("throttling must be NotSent", rig.dispatch(send).state, "pending")
-        _expect("the retry must leave", rig.dispatch(send, minutes=2).state, "accepted")
-        _expect("it must leave once", _texts(rig), ["answer"])
+        expect("throttling must be NotSent", rig.dispatch(send).state, "pending")
+        expect(
+            "a throttled send must be accepted when it is tried again",
+            rig.dispatch(send, minutes=2).state,
+            "accepted",
+        )
+        expect("the reply must be posted once", rig.texts(), ["answer"])
 
     def test_a_refused_send_fails(self, rig: Rig) -> None:
         send = rig.answer(rig.ask())
         rig.platform.fail_next_send("refuse")
-        _expect("a refusal must be Rejected", rig.dispatch(send, minutes=1).state, "failed")
-        _expect("nothing may be posted", _texts(rig), [])
+        expect("a refusal must be Rejected", rig.dispatch(send, minutes=1).state, "failed")
+        expect("a refused send must post nothing", rig.texts(), [])
 
     def test_a_server_error_proves_nothing(self, rig: Rig) -> None:
         send = rig.answer(rig.ask())
         rig.platform.fail_next_send("server-error")
-        _expect("a server's error must be Unknown", rig.dispatch(send).state, "unknown")
+        expect("a server's error must be Unknown", rig.dispatch(send).state, "unknown")
 
     def test_a_send_whose_answer_is_lost_is_posted_once(self, rig: Rig) -> None:
         send = rig.answer(rig.ask())
         rig.platform.fail_next_send("lose-answer")
-        _expect("a lost answer must be Unknown", rig.dispatch(send).state, "unknown", "accepted")
+        expect("a lost answer must be Unknown", rig.dispatch(send).state, "unknown", "accepted")
         state = rig.dispatch(send, minutes=3).state
-        _expect("it must be posted once", _texts(rig), ["answer"])
+        expect("a send whose answer was lost must be posted once", rig.texts(), ["answer"])
         if rig.can.idempotency_seconds > 180:
-            _expect("a repeat under the same key must settle it", state, "accepted")
+            expect("a repeat under the same key must settle it", state, "accepted")
         rig.expect_quiet()
 
     def test_an_edit_stops_a_queued_reply(self, rig: Rig) -> None:
         turn = rig.ask("first thought")
         send = rig.answer(turn)
-        rig.platform.edit(_id(turn), "second thought")
+        rig.platform.edit(source_id(turn), "second thought")
         if rig.can.edits == "supported":
-            rig.receive(_id(turn), kind="change")
-        _expect("an edit must stop the reply", rig.dispatch(send).state, "source-revised")
-        again = rig.claim(_id(turn))
-        _expect("the new text must be offered", again.messages[0].text[-14:], "second thought")
+            rig.receive(source_id(turn), kind="change", why="an edit")
+        expect("an edit must stop the reply", rig.dispatch(send).state, "source-revised")
+        again = rig.claim(source_id(turn))
+        expect("the new text must be offered", again.messages[0].text[-14:], "second thought")
         rig.dispatch(rig.answer(again, "better answer"))
-        _expect("only the new text may be answered", _texts(rig), ["better answer"])
+        expect("only the new text may be answered", rig.texts(), ["better answer"])
 
     def test_a_retraction_stops_a_queued_reply(self, rig: Rig) -> None:
         turn = rig.ask()
         send = rig.answer(turn)
-        rig.platform.retract(_id(turn))
+        rig.platform.retract(source_id(turn))
         if rig.can.edits == "supported":
-            rig.receive(_id(turn), kind="change")
-        _expect("a retraction must stop the reply", rig.dispatch(send).state, "source-revised")
+            rig.receive(source_id(turn), kind="change", why="a retraction")
+        expect("a retraction must stop the reply", rig.dispatch(send).state, "source-revised")
         rig.expect_quiet()
 
     def test_a_fetched_copy_equals_the_delivered_one(self, rig: Rig) -> None:
         if rig.can.fetch != "supported":
             pytest.skip("the account cannot fetch")
         turn = rig.ask(_AWKWARD)
-        fetched = rig.account.refresh(turn.conversation, _id(turn))
-        _expect("a fetch must change nothing", fetched.outcome, "unchanged", "duplicate")
+        with expecting("a delivered message must be fetched"):
+            fetched = rig.account.refresh(turn.conversation, source_id(turn))
+        expect("a fetch must change nothing", fetched.outcome, "unchanged", "duplicate")
 
     def test_history_gives_context_and_wakes_nobody(self, rig: Rig) -> None:
         if rig.can.history != "supported":
@@ -168,8 +172,12 @@ class ProviderContract:
         rig.start(context=True)
         rig.receive(rig.platform.chat("background"))
         turn = rig.ask()
-        _expect("history must be readable", turn.history, "synced")
-        _expect("it must add no copy", [item.text for item in turn.context], ["background"])
+        expect("history must be readable", turn.history, "synced")
+        expect(
+            "history must add no copy of a delivered message",
+            [item.text for item in turn.context],
+            ["background"],
+        )
         turn.finish()
         rig.expect_quiet()
 
@@ -180,8 +188,14 @@ class ProviderContract:
         rig.receive(id)
         turn = rig.claim(id)
         source = turn.messages[0]
-        _expect("the file must be described", [file.name for file in source.files], ["data.bin"])
-        _expect("its bytes must arrive", turn.save(source.files[0].id).path.read_bytes(), _BYTES)
+        expect("the file must be described", [file.name for file in source.files], ["data.bin"])
+        with expecting("the file must be downloaded"):
+            saved = turn.save(source.files[0].id)
+        expect("the file's bytes must arrive", saved.path.read_bytes(), _BYTES)
+
+    def test_a_redirected_download_is_followed(self, rig: Rig) -> None:
+        rig.platform.redirect_next_download()
+        self.test_a_file_is_downloaded_from_its_source(rig)
 
     def test_a_result_is_uploaded_in_reply_to_its_source(self, rig: Rig) -> None:
         if rig.can.send_files != "supported":
@@ -189,11 +203,16 @@ class ProviderContract:
         turn = rig.ask()
         result = turn.workspace() / "result.bin"
         result.write_bytes(_BYTES)
-        send = turn.reply_file(turn.import_file(result)).id
+        with expecting("a file in reply to an unchanged message must be queued"):
+            send = turn.reply_file(turn.import_file(result)).id
         turn.finish()
-        _expect("the file must be accepted", rig.dispatch(send, minutes=1).state, "accepted")
+        expect("the file must be accepted", rig.dispatch(send, minutes=1).state, "accepted")
         found = [(post.answers, post.file) for post in rig.platform.posted()]
-        _expect("its bytes must answer the source", found, [(_id(turn), _BYTES)])
+        expect(
+            "the file's bytes must be posted in reply to the source",
+            found,
+            [(source_id(turn), _BYTES)],
+        )
         rig.expect_quiet()
 
     def test_no_secret_is_stored_or_logged(
@@ -207,9 +226,9 @@ class ProviderContract:
             send = rig.answer(rig.ask(fault))
             rig.platform.fail_next_send(fault)
             rig.dispatch(send, minutes=1)
-        seen = f"{caplog.text} {rig.provider!r} {rig.provider.identify()!r}".encode()
+        seen = f"{caplog.text} {rig.provider!r} {rig.identity()!r}".encode()
         rig.stop()
         stored = rig.store.parent.glob(f"{rig.store.name}*")
         seen += b"".join(path.read_bytes() for path in stored if path.is_file())
         leaked = [n for n, secret in enumerate(rig.platform.secrets) if secret.encode() in seen]
-        _expect("secrets must stay in the adapter, and those at these places did not", leaked, [])
+        expect("secrets must stay out of the store and the log (by index in `secrets`)", leaked, [])

@@ -1,7 +1,8 @@
 """What the contract suite needs from the far side of an adapter: a stand-in for the platform."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Literal, NamedTuple, NoReturn
 
 import pytest
@@ -21,6 +22,15 @@ class Posted(NamedTuple):
     file: bytes | None = None
 
 
+class Sample(NamedTuple):
+    """A message to the bot that is more than plain text, and what the bot must find in it."""
+
+    id: str
+    words: Sequence[str] = ()
+    files: Sequence[str] = ()
+    """Their names."""
+
+
 class Platform(ABC):
     """One conversation with one person in it. An optional call that is left out skips its tests."""
 
@@ -28,6 +38,10 @@ class Platform(ABC):
     """Tokens and keys, which must reach neither the store nor a log."""
     ping: str = "@everyone"
     """Text that would notify people if it were sent as markup."""
+    marker: str = "[unreadable"
+    """Text that the adapter leaves for a part that it cannot read."""
+    deadline_seconds: float = 3
+    """How long the platform waits for a delivery's acknowledgement."""
 
     @abstractmethod
     def provider(self) -> Provider:
@@ -68,6 +82,73 @@ class Platform(ABC):
         """The person addresses the bot with a file, or in reply to one."""
         _skip("share")
 
+    def say_in_thread(self, text: str) -> str:
+        """The person addresses the bot in reply to another message, inside its thread."""
+        _skip("say_in_thread")
+
+    def hide(self, id: str) -> None:
+        """The message still exists, but the bot may no longer read it."""
+        _skip("hide")
+
+    def say_rich(self) -> Mapping[str, Sample]:
+        """The person sends the bot one message of each kind, such as `forward` or `table`."""
+        _skip("say_rich")
+
+    def say_unreadable(self) -> str:
+        """The person addresses the bot with content of a kind that the adapter cannot know."""
+        _skip("say_unreadable")
+
+    def unfurl(self, id: str) -> None:
+        """The platform adds a link's preview to this message, and announces that as it does."""
+        _skip("unfurl")
+
+    def earlier_provider(self) -> Provider:
+        """Like `provider`, but the adapter's last release, which may read `say_rich` otherwise."""
+        _skip("earlier_provider")
+
+    def say_through_app(self, text: str) -> str:
+        """The person addresses the bot through an app that posts in their name."""
+        _skip("say_through_app")
+
+    def say_as_bot(self, text: str) -> str:
+        """Another bot addresses this one."""
+        _skip("say_as_bot")
+
+    def mention_each_way(self) -> Mapping[str, str]:
+        """The person mentions the bot in each form that clients write. Returns the ids by form."""
+        _skip("mention_each_way")
+
+    def name_without_addressing(self) -> Mapping[str, str]:
+        """Messages that hold the bot's id and do not address it, such as `code`. Ids by form."""
+        _skip("name_without_addressing")
+
+    def notified(self) -> Sequence[str]:
+        """The ids of the people whom the bot's last message notified."""
+        _skip("notified")
+
+    def disruptions(self) -> Mapping[str, AbstractContextManager[object]]:
+        """By name, each condition that can stop deliveries, in force until its block is left.
+
+        It begins while the host is down, `say` is called inside it, and `identify` still works.
+        """
+        _skip("disruptions")
+
+    def refusals(self) -> Mapping[str, AbstractContextManager[object]]:
+        """By code, each documented error that posts nothing. It answers the send in its block."""
+        _skip("refusals")
+
+    def say_with_slow_lookup(self, text: str) -> str:
+        """Like `say`, in a form that needs a look-up, whose first request is never answered."""
+        _skip("say_with_slow_lookup")
+
+    def redirect_next_download(self) -> None:
+        """The next request for a file's bytes is redirected, as the platform may do."""
+        _skip("redirect_next_download")
+
+    def copy_code(self) -> str:
+        """What a person copies out of the code block in the bot's last message."""
+        _skip("copy_code")
+
 
 def _skip(call: str) -> NoReturn:
-    pytest.skip(f"the platform has no {call}()")
+    pytest.skip(f"this check needs the platform's {call}()")

@@ -3,20 +3,43 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
 
 import botpost
 from botpost import Account, Consumer, Edit, Event, Refused, Retraction, Send, Turn
+from botpost.events import CutOff
+from botpost.provider import Identity, Provider, ProviderError
+from botpost.results import Source
 from botpost.testing.clock import VirtualClock
 from botpost.testing.platform import Platform
 
 BOT = "bot"
 _TICK_SECONDS = 0.003
+
+
+def expect(promise: str, found: object, *allowed: object) -> None:
+    __tracebackhide__ = True
+    if found not in allowed:
+        wanted = " or ".join(f"{value!r:.300}" for value in allowed)
+        pytest.fail(f"{promise}: expected {wanted}, found {found!r:.300}")
+
+
+@contextmanager
+def expecting(promise: str) -> Iterator[None]:
+    """An exception in the block fails the test with the promise that it broke."""
+    try:
+        yield
+    except Exception as error:
+        pytest.fail(f"{promise}, but this was raised: {type(error).__name__}: {error}")
+
+
+def source_id(turn: Turn) -> str:
+    return str(turn.messages[-1].native_id)
 
 
 class _Gate:
@@ -26,7 +49,9 @@ class _Gate:
         self.account = account
         self.lock = threading.Lock()
         self.committed: Counter[tuple[str, str | None]] = Counter()
+        self.last: dict[str | None, Event] = {}
         self.refusals = 0
+        self.refusal_code = "busy"
 
     def cursor(self) -> str | None:
         return self.account.cursor()
@@ -35,12 +60,14 @@ class _Gate:
         self, events: Iterable[Event], *, cursor: str | None = None, history: bool = False
     ) -> Sequence[object]:
         batch = list(events)
+        delivered = [event for event in batch if not isinstance(event, CutOff)]
         with self.lock:
-            if batch and self.refusals:
+            if delivered and self.refusals:
                 self.refusals -= 1
-                raise Refused("busy", "The contract suite refused this commit.")
+                raise Refused(self.refusal_code, "The contract suite refused this commit.")
             results = self.account.ingest_many(batch, cursor=cursor, history=history)
-        for event in batch:
+        for event in delivered:
+            self.last[event.id] = event
             kind = "change" if isinstance(event, Edit | Retraction) else "message"
             self.committed[kind, event.id] += 1
         return results
@@ -49,18 +76,23 @@ class _Gate:
 class Rig:
     def __init__(self, platform: Platform, store: Path, patience_seconds: float) -> None:
         self.platform, self.store, self._patience_seconds = platform, store, patience_seconds
+        self.may_give_up = False
+        """Whether `listen` may end with a permanent error, which a runtime would show."""
         self.clock = VirtualClock(time.time())
         self._running = ExitStack()
         self._listening: Future[None] = Future()
 
-    def start(self, *, context: bool = False) -> None:
+    def start(self, *, context: bool = False, provider: Provider | None = None) -> None:
         self.post = self._running.enter_context(
             botpost.open(self.store, clock=self.clock, synchronous="NORMAL")
         )
         self.post.add_bot(BOT)
         self.post.grant_workspace(BOT, self.store.with_name("workspace"), write=True)
-        self.provider = self.platform.provider()
-        self.account = self.post.connect(self.provider, bot=BOT, conversations="*", context=context)
+        with expecting("the adapter must identify itself and connect"):
+            self.provider = provider or self.platform.provider()
+            self.account = self.post.connect(
+                self.provider, bot=BOT, conversations="*", context=context
+            )
         self.can = self.account.capabilities
         if self.can.exclusive:
             self.gate = _Gate(self._running.enter_context(self.account.consume()))
@@ -70,7 +102,18 @@ class Rig:
             self.provider.attach(self.gate)
 
     def stop(self) -> None:
-        self._running.close()
+        with expecting("the adapter must close"):
+            self._running.close()
+        self._listening = Future()
+
+    def identity(self) -> Identity:
+        with expecting("the adapter must identify itself each time it is asked"):
+            return self.provider.identify()
+
+    def gave_up(self) -> ProviderError | None:
+        """The permanent error that ended `listen`, if one has."""
+        error = self._listening.exception() if self._listening.done() else None
+        return error if isinstance(error, ProviderError) and error.permanent else None
 
     def _listen(self) -> None:
         stop = threading.Event()
@@ -89,7 +132,9 @@ class Rig:
             thread.join(self._patience_seconds)
             if thread.is_alive():
                 pytest.fail("listen() must return once `stop` is set")
-            listening.result()
+            if not (self.may_give_up and self.gave_up()):
+                with expecting("listen() must go on until `stop` is set, and then return"):
+                    listening.result()
 
         thread = threading.Thread(target=run, name="contract-listen", daemon=True)
         thread.start()
@@ -97,27 +142,47 @@ class Rig:
 
     def wait(self, promise: str, kept: Callable[[], object]) -> None:
         deadline = time.monotonic() + self._patience_seconds
-        self.platform.deliver(self.provider)
-        while not kept():
-            late = time.monotonic() > deadline
-            time.sleep(_TICK_SECONDS)
-            self.platform.deliver(self.provider)
-            if self._listening.done():
-                pytest.fail(f"listen() ended early: {self._listening.exception()!r}")
-            if late and not kept():
+        while True:
+            late, ended = time.monotonic() > deadline, self._listening.done()
+            with expecting(f"{promise}, and no delivery may raise"):
+                self.platform.deliver(self.provider)
+            if kept():
+                return
+            if ended:
+                how = self._listening.exception() or "no error"
+                pytest.fail(f"{promise}, but listen() ended early, with {how!r}")
+            if late:
                 pytest.fail(f"{promise} (waited {self._patience_seconds:g} s)")
+            time.sleep(_TICK_SECONDS)
 
-    def receive(self, id: str, *, kind: str = "message", times: int = 1) -> None:
-        promise = f"the {kind} {id!r} must reach the store"
+    def receive(self, id: str, *, kind: str = "message", times: int = 1, why: str = "") -> None:
+        promise = f"{why or f'the {kind} {id!r}'} must reach the store"
         self.wait(promise, lambda: self.gate.committed[kind, id] >= times)
 
     def claim(self, *ids: str) -> Turn:
         """The next turn, which must hold exactly these messages."""
         turn = self.post.claim()
         held = [source.native_id for source in turn.messages] if turn else []
-        if turn is None or held != list(ids):
-            pytest.fail(f"the next turn must hold the messages {list(ids)}, and holds {held}")
+        if turn is None:
+            pytest.fail(f"the messages {list(ids)} address the bot and must wake it, but did not")
+        if held != list(ids):
+            texts = [source.text[:80] for source in turn.messages]
+            pytest.fail(
+                f"the next turn must hold only the messages {list(ids)}, and holds {held}, {texts}:"
+                " an echo, a repeat or other talk woke the bot"
+            )
         return turn
+
+    def sources(self) -> dict[str | None, Source]:
+        """Finish every turn that is ready. Returns their messages by id."""
+        found: dict[str | None, Source] = {}
+        while turn := self.post.claim():
+            found |= {source.native_id: source for source in turn.messages}
+            turn.finish()
+        return found
+
+    def texts(self) -> list[str]:
+        return [post.text for post in self.platform.posted()]
 
     def ask(self, text: str = "question") -> Turn:
         """The person addresses the bot, and nothing else may have woken it."""
@@ -125,8 +190,9 @@ class Rig:
         self.receive(id)
         return self.claim(id)
 
-    def answer(self, turn: Turn, text: str = "answer") -> int:
-        send = turn.reply(text).id
+    def answer(self, turn: Turn, text: str = "answer", *, mentions: Sequence[str] = ()) -> int:
+        with expecting("a reply to an unchanged message must be queued"):
+            send = turn.reply(text, mentions=mentions).id
         turn.finish()
         return send
 
@@ -144,5 +210,5 @@ class Rig:
     def expect_quiet(self) -> None:
         """Events arrive in order, so once a later message is in, all before it are."""
         self.ask("anything else?").finish()
-        if turn := self.post.claim():
-            pytest.fail(f"nothing more may wake the bot, and {turn.messages} did")
+        woke = [source.text for source in self.sources().values()]
+        expect("no echo, repeat or other talk may wake the bot", woke, [])
