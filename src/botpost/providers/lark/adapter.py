@@ -130,7 +130,9 @@ class Lark(Provider):
         connection = Connection(
             self._api, lambda envelope: commit(intake, Page(self._reader.delivered(envelope)))
         )
-        hold_socket(self.name, Until(stop, self._api.closed), connection.dial, connection.converse)
+        hold_socket(
+            self.name, Until(stop, self._api.closed), connection.dial, connection.converse, intake
+        )
 
     def prepare(self, outgoing: Outgoing) -> str | None:
         """Upload a file, with the source checked before and after. Returns the file's key."""

@@ -11,7 +11,7 @@ from botpost.errors import Refused
 from botpost.provider import ProviderError
 from botpost.providers.lark import frames
 from botpost.providers.lark.api import Api
-from botpost.providers.listening import log
+from botpost.providers.listening import PASSING_REFUSALS, log
 from botpost.providers.sockets import Socket
 from botpost.providers.wire import load_object
 
@@ -62,7 +62,7 @@ class Connection:
                 raise
             reason = error.reason
         except Refused as refusal:
-            if refusal.code not in ("busy", "store-unavailable"):
+            if refusal.code not in PASSING_REFUSALS:
                 raise
             reason = refusal.code
         else:

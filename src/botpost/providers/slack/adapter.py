@@ -128,7 +128,7 @@ class Slack(Provider):
         ended = Signal()
         gaps = cache(lambda: self._gaps(intake, until.also(ended)))  # may need the server
         try:
-            hold_socket(self.name, until, dial, lambda s: self._converse(s, intake, gaps()))
+            hold_socket(self.name, until, dial, lambda s: self._converse(s, intake, gaps()), intake)
         finally:
             ended.set()
 
