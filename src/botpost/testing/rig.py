@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -40,6 +42,14 @@ def expecting(promise: str) -> Iterator[None]:
 
 def source_id(turn: Turn) -> str:
     return str(turn.messages[-1].native_id)
+
+
+@cache
+def _blank_store() -> bytes:
+    """A copy costs far less than a migration."""
+    with TemporaryDirectory() as folder:
+        botpost.open(path := Path(folder, "blank.db")).close()
+        return path.read_bytes()
 
 
 class _Gate:
@@ -83,6 +93,8 @@ class Rig:
         self._listening: Future[None] = Future()
 
     def start(self, *, context: bool = False, provider: Provider | None = None) -> None:
+        if not self.store.exists():
+            self.store.write_bytes(_blank_store())
         self.post = self._running.enter_context(
             botpost.open(self.store, clock=self.clock, synchronous="NORMAL")
         )
