@@ -24,7 +24,8 @@ HANDLES: dict[type, type | None] = {
 }
 """Each handle, and the one whose calls it also has."""
 
-INPUTS = botpost.Message, botpost.Edit, botpost.Retraction, botpost.File, botpost.Capabilities
+INPUTS = botpost.Message, botpost.Edit, botpost.Retraction, botpost.Unreadable, botpost.CutOff
+INPUTS += botpost.File, botpost.Capabilities
 SETTINGS = botpost.Policy, botpost.WakePolicy, botpost.Trigger
 
 OUTSIDE_THE_SPEC = {
@@ -32,8 +33,8 @@ OUTSIDE_THE_SPEC = {
     "not-found": "No such bot, account, Channel, message, send or turn.",
     "ambiguous-id": "A native id names several messages. Give the account and the conversation.",
     "name-taken": "Another kind of actor has that name.",
-    "binding-conflict": "The account has another bot, or its identity has another account.",
-    "not-a-source": "A reply named a message that is not one of its turn's.",
+    "binding-conflict": "The account or the identity is bound or connected otherwise.",
+    "not-a-source": "A reply or a side effect named a message that is not one of its turn's.",
     "no-such-tool": "A model called a tool that this Session does not have.",
     "provider-unavailable": "The provider is not connected here, or a call to it failed.",
     "foreign-host": "A provider pointed at a host that is not its own. No credential was sent.",

@@ -11,7 +11,7 @@ done = Event()
 
 def answer(turn: botpost.Turn) -> None:
     # A real host would give `botpost.prompt.render(turn)` to its model here.
-    turn.reply(f"You said: {turn.messages[-1].text}")
+    turn.reply(f"You said: {turn.text}")
     done.set()
 
 

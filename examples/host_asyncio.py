@@ -11,7 +11,7 @@ done = asyncio.Event()
 
 async def answer(turn: botpost.aio.Turn) -> None:
     await asyncio.sleep(0.1)  # a real host would await its model here
-    await turn.reply(f"You said: {turn.messages[-1].text}")
+    await turn.reply(f"You said: {turn.text}")
     done.set()
 
 

@@ -33,14 +33,20 @@ def show(
     """A repeat adds nothing. With `reopen`, it brings back a notice that was cleared."""
     (account, conversation), reason = where, clean(reason[:_REASON_CHARACTERS])
     key = _key(kind, account, conversation, subject)
-    stored = tx.get(schema.notice, key=key)
-    if stored is None:
-        row = Record(key=key, kind=kind, account=account, reason=reason, at=tx.now, open=1)
-        row.put(conversation=conversation, **about)
-        tx.add(schema.notice, vars(row))
-    elif reopen and (stored.open, stored.reason) != (1, reason):
-        at = stored.at if stored.open else tx.now
-        tx.update(schema.notice, {"id": stored.id}, open=1, reason=reason, at=at)
+    row = Record(key=key, kind=kind, account=account, reason=reason, at=tx.now, open=1)
+    row.put(conversation=conversation, **about)
+    tx.later(_show_all, (row, reopen))
+
+
+def _show_all(tx: Tx, shown: list[tuple[Any, bool]]) -> None:
+    latest = {row.key: (row, reopen) for row, reopen in shown}
+    found = tx.peek_each(schema.notice, ("key",), [(key,) for key in latest])
+    for (row, reopen), stored in zip(latest.values(), found, strict=True):
+        if stored is None:
+            tx.add(schema.notice, vars(row))
+        elif reopen and (stored.open, stored.reason) != (1, row.reason):
+            at = stored.at if stored.open else tx.now
+            tx.amend(schema.notice, {"id": stored.id}, open=1, reason=row.reason, at=at)
 
 
 class Report(NamedTuple):

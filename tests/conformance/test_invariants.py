@@ -10,6 +10,7 @@ from tests.conformance.edited_specs import edited
 import botpost
 from botpost.conformance.fuzz.episode import Episode, Failure
 from botpost.conformance.invariants import check_store, stored, traced
+from botpost.conformance.judge import Judge
 from botpost.conformance.stage import Stage
 from botpost.conformance.steps import parse
 from botpost.statemachines.compiler import spec_folder
@@ -182,3 +183,59 @@ def test_a_rewritten_original_is_noticed():
     found = violated([*OPENING, FINISH], tamper="UPDATE event SET sender = 'somebody else'")
 
     assert found == {"originals_never_change"}
+
+
+def _loop(opening, *round):
+    return [{"do": "policy", "policy": {"wakes_per_chain": 2}}, *opening, *round * 6]
+
+
+_DIRECT = [
+    {"do": "bot", "bot": "ada"},
+    {"do": "account", "account": "acme", "self": "U_ADA"},
+    {"do": "message", "id": "m", "direct": True},
+]
+_FOREIGN_BOT = [
+    line
+    for n in range(6)
+    for line in (
+        *({"do": "turn"}, {"do": "reply", "text": "thanks"}, {"do": "finish"}),
+        *({"do": "dispatch", "id": f"o{n}"}, {"do": "wait", "seconds": 601}),
+        {"do": "message", "id": f"h{n}", "sender": "u2"},
+        {"do": "message", "id": f"b{n}", "sender": "B7", "from_bot": True, "reply_to": f"o{n}"},
+    )
+]
+_LOOPS = {
+    "causation.trace.follows": _loop([*_DIRECT, *_FOREIGN_BOT]),
+    "causation.trace.report": _loop(
+        _DIRECT,
+        *({"do": step} for step in ("turn", "assign", "finish")),
+        {"do": "report", "text": "x"},
+    ),
+    "causation.trace.afterwards": _loop(
+        [
+            *({"do": "bot", "bot": bot} for bot in ("ada", "bob")),
+            {"do": "channel", "channel": "lab", "humans": ["hal"], "bots": ["ada", "bob"]},
+            {"do": "say", "human": "hal", "channel": "lab", "text": "go", "mentions": ["ada"]},
+        ],
+        *(
+            line | {"bot": bot}
+            for bot, other in (("ada", "bob"), ("bob", "ada"))
+            for line in (
+                *({"do": "turn"}, {"do": "finish"}),
+                {"do": "speak", "channel": "lab", "text": "so", "mentions": [other]},
+            )
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("rule", _LOOPS)
+def test_a_loop_is_noticed_though_every_stored_hop_is_zero(rule, tmp_path):
+    def broken(name, spec):
+        with closing(Stage(tmp_path / name, spec=spec)) as stage:
+            judge = Judge(stage)
+            found = (judge.play(line)["violations"] for line in _LOOPS[rule])
+            return {violation.partition(":")[0] for each in found for violation in each}
+
+    assert broken("sound.db", None) == set()
+    assert "turns_are_bounded" in broken("forgetful.db", edited(rule, do=("start_root",)))

@@ -20,7 +20,7 @@ def fill_as_released(url, path):
         psycopg.connect(url, options="-c search_path=botpost") as driver,
         closing(sqlite3.connect(path)) as raw,
     ):
-        driver.execute("CREATE SCHEMA botpost")
+        driver.execute("DROP SCHEMA botpost CASCADE; CREATE SCHEMA botpost")
         engine = sa.create_engine(
             "postgresql+psycopg://", creator=lambda: driver, poolclass=sa.StaticPool
         )

@@ -84,8 +84,10 @@ def _take_waiting(m: Model) -> list[str]:
     if waiting and waiting[0][0] > (m.wakeup or 0):
         m.wakeup = waiting[0][0]
         return []
-    m.wakeup = None
-    return [message for _place, message in waiting]
+    senders = [(original.sender, True) for _, i in waiting if (original := m.chains[i].original)]
+    shares = dict(zip(waiting, waking.sharing(senders), strict=True))
+    m.wakeup = min((place for (place, _), taken in shares.items() if not taken), default=None)
+    return [message for (_, message), taken in shares.items() if taken]
 
 
 def _retire(m: Model, turn: Turn | None) -> None:
