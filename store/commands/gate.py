@@ -169,13 +169,15 @@ def _is_for_bot(tx: Tx, binding: Binding, event: Event) -> bool:
         return False
     if getattr(event, "direct", False) or binding.self_id in event.mentions:
         return True
-    name, native_id = (clip(tx.policy, id or "") for id in (event.conversation, event.id))
-    conversation = chains.find_conversation(tx, binding.account, name)
-    if conversation and isinstance(event, Message):
-        parent = clip(tx.policy, event.reply_to or "")
-        echo = tx.get(schema.echo, conversation=conversation, native_id=parent)
+    about = event.id if isinstance(event, Edit) else getattr(event, "reply_to", None)
+    name = clip(tx.policy, event.conversation or "")
+    conversation = about and chains.find_conversation(tx, binding.account, name)
+    if not (about and conversation):
+        return False
+    if isinstance(event, Message):
+        echo = tx.get(schema.echo, conversation=conversation, native_id=clip(tx.policy, about))
         return bool(echo and echo.part)
-    edited = conversation and chains.load(tx, conversation, native_id).message
+    edited = chains.load(tx, conversation, clip(tx.policy, about)).message
     weighed = edited and tx.get(schema.attention, message=edited, bot=binding.bot.id)
     return bool(weighed and weighed.reasons)
 
