@@ -1,5 +1,6 @@
 """Moves a SQLite store into an empty PostgreSQL one, in one transaction on each side."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -51,11 +52,13 @@ class _Tally:
 def copy_store(
     source: Database, url: str, operator: str | None, progress: Progress | None = None
 ) -> dict[str, int]:
-    """Returns the rows of each table. The source is then paused, so that only one side answers."""
+    """Returns the rows of each table. The source is then retired: it refuses every write."""
     if not isinstance(source.engine, Sqlite):
         raise invalid("source", "must be the path of a SQLite store")
     target = Postgres(url, "FULL", busy_seconds=10)
-    return source.write(Job(_move, (source.engine.path, target, progress), operator=operator))
+    counts = source.write(Job(_move, (source.engine.path, target, progress), operator=operator))
+    os.utime(source.engine.path)  # which stops its hosts from answering redeliveries from memory
+    return counts
 
 
 def _move(tx: Tx, path: Path, target: Postgres, progress: Progress | None) -> dict[str, int]:
@@ -72,6 +75,8 @@ def _move(tx: Tx, path: Path, target: Postgres, progress: Progress | None) -> di
     except Exception as error:
         raise target.refusal(error) or error from None
     repairs.set_paused(tx, None, None, True)
+    tx.update(schema.store, {"id": 1}, retired=target.name)
+    tx.new_epoch()
     return counts
 
 

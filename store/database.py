@@ -3,33 +3,37 @@
 A lone caller commits on its own thread. Callers that overlap queue for the writer thread, which
 commits whatever gathered during the commit before; there is no timer. Nobody hears back, and no
 listener is told, until the commit is durable.
+
+A backup is left as it is until the first write. Until then, queries run on a private copy, which
+shows what a restore would make of it.
 """
 
 import logging
 import time
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
-from queue import SimpleQueue
-from threading import Event, Lock, Thread, current_thread
+from functools import partial
+from threading import current_thread, main_thread
 from typing import Any, TypeVar
 
+from botpost.errors import Refused
 from botpost.policy import Policy
 from botpost.results import Ingested
 from botpost.statemachines.compiler import Step
-from botpost.store import schema
+from botpost.store import locks
+from botpost.store.commands import backups, opening
 from botpost.store.directory import Directory
-from botpost.store.engines.base import Engine, Scope
+from botpost.store.engines.base import Connection, Engine, Scope, closed, forked
 from botpost.store.jobs import Job, run, scope_of
-from botpost.store.readers import Readers, Session, at_a_glance, closed
+from botpost.store.queueing import Jobs, WriterThread
+from botpost.store.readers import Readers, Session, at_a_glance
 from botpost.store.statements import Statement
 from botpost.store.transaction import Cache, OutOfScope, Setting, Tx
 
 T = TypeVar("T")
 
-_GROUP_JOBS = 256
-_WAKING_SECONDS = 0.005
-"""Only a waiter that was interrupted keeps the writer this long."""
 _RECENT_ANSWERS = 50_000
+_EVEN_IF_RETIRED = (opening.begin_use, backups.assume_restored)
 
 _log = logging.getLogger("botpost.store")
 
@@ -44,43 +48,57 @@ class Commit:
     seconds: float = 0
 
 
-def _record_rule_names(tx: Tx) -> None:
-    for code in _unnamed_rules(tx):
-        tx.add(schema.rule, {"code": code, "name": tx.spec.names[code]})
+def _retired(successor: str) -> Refused:
+    advice = (
+        f"This store was copied to {successor}. Open that one. To go back to this file instead,"
+        " stop every host of the other and run `botpost restore-backup --in-place`."
+    )
+    return Refused("store-retired", advice, url=successor)
 
 
-def _unnamed_rules(tx: Tx) -> set[int]:
-    return tx.spec.names.keys() - {row.code for row in tx.rows(schema.rule)}
+def _restored_copy(engine: Engine, setting: Setting, policy: Policy | None) -> Connection:
+    connection = engine.private_copy()
+    tx = Tx(connection, Cache(), setting, connection.begin(None))
+    opening.begin_use(tx, policy)
+    tx.flush()
+    connection.commit(())
+    return connection
 
 
 class Database:
-    def __init__(self, engine: Engine, setting: Setting, *, create: bool = True) -> None:
+    def __init__(
+        self, engine: Engine, setting: Setting, *, create: bool = True, policy: Policy | None = None
+    ) -> None:
         self.engine = engine
         self.setting = setting
-        self.policy = Policy()
+        self.policy = policy or Policy()
         """As the latest transaction of this process saw it."""
         self.listeners: list[Callable[[Commit], None]] = []
         self.recent: dict[Hashable, Ingested | None] = {}
         """Answers to recent deliveries, for as long as the epoch stays."""
         self.less_recent: dict[Hashable, Ingested | None] = {}
         self.closed = False
+        self.inherited = False
+        """Whether it came to this process by a fork. It is then closed too."""
+        self._given_policy = policy
         self._epoch = -1, 0
         self._writer: Session | None = None
-        self._readers = Readers(engine)
-        self._writing = Lock()
-        self._contended = False
-        self._waking: set[Job[Any]] = set()
-        self._all_awake = Event()
-        self._queue: SimpleQueue[Job[Any] | None] = SimpleQueue()
-        self._submitting = Lock()
-        self._thread: Thread | None = None
+        self._readers = Readers(engine, engine.connect, engine.most_readers)
+        self._preview = Readers(engine, partial(_restored_copy, engine, setting, policy), 1)
+        self._writing = engine.new_lock()
+        self._unsettled = False
+        """A transaction has begun, and what it did is not yet in `recent` or rolled back."""
+        self._thread = WriterThread()
+        locks.call_in_child(self._disown)
         try:
             engine.prepare(create=create)
-            if self.read(_unnamed_rules):
-                self.write(Job(_record_rule_names, ()))
-        except Exception as error:
+            self._is_backup = engine.is_unused_backup()
+            if not self._is_backup and self.read(opening.is_due, policy):
+                self.write(Job(opening.begin_use, (policy,)))
+        except BaseException as error:
+            refusal = engine.refusal(error) if isinstance(error, Exception) else None
             self.close()
-            raise engine.refusal(error) or error from error.__cause__
+            raise refusal or error from error.__cause__
         engine.watch(lambda signals: self._tell(Commit(signals)))
 
     @property
@@ -89,134 +107,175 @@ class Database:
         writer = self._writer
         return writer[1].directory if writer else None
 
+    def is_in_place(self) -> bool:
+        """Whether a delivery may be acknowledged without a commit. If not, a write says why."""
+        return not self.closed and self.engine.is_in_place()
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise forked() if self.inherited else closed()
+
     def read(self, query: Callable[..., T], /, *args: Any) -> T:
         """Run a query on one snapshot."""
-        found: T = self._readers.use(self._on_snapshot, query, args)
+        found: T = self._reading().use(self._on_snapshot, query, args)
         return found
 
     def glance(self, statement: Statement, params: tuple[Any, ...]) -> list[tuple[Any, ...]]:
         """Run one statement, which is a snapshot by itself."""
-        return self._readers.use(at_a_glance, statement, params)
+        return self._reading().use(at_a_glance, statement, params)
+
+    def _reading(self) -> Readers:
+        self.check_open()
+        if self._is_backup:
+            if self.engine.is_unused_backup():
+                return self._preview
+            self.write(Job(opening.begin_use, (self._given_policy,)))  # another process was first
+        return self._readers
 
     def _on_snapshot(self, reader: Session, query: Callable[..., T], args: tuple[Any, ...]) -> T:
-        connection, cache = reader
-        tx = Tx(connection, cache, self.setting, connection.begin_read())
-        self.policy = tx.policy
+        (connection, cache), tx = reader, None
         try:
+            tx = Tx(connection, cache, self.setting, connection.begin_read())
+            self.policy = tx.policy
             return query(tx, *args)
         finally:
             connection.rollback()
-            if tx.fired and self.listeners:
+            if tx and tx.fired and self.listeners:
                 self._tell(Commit((), tx.fired))
 
     def write(self, job: Job[T]) -> T:
-        idle = not self._contended and self._writing.acquire(blocking=False)
-        if not idle and current_thread() is not self._thread:
-            job.report, job.waiter = self._release_threads, Lock()
-            job.waiter.acquire()
-            self.submit(job)
-            job.waiter.acquire()
-            self._waking.discard(job)
-            if not self._waking:
-                self._all_awake.set()
-            return job.result()
-        if not idle:  # a listener writes, and the writer thread cannot wait for itself
-            self._writing.acquire()
+        self.check_open()
+        lock, thread = self._writing, self._thread
+        if lock._is_owned() or thread.is_submitting():
+            advice = "This thread is in the middle of a write. Do not write from a signal handler."
+            raise Refused("busy", advice)
+        commits = None
         try:
-            if self.closed:
-                raise closed()
-            commits = self._commit([job])
-        finally:
-            self._writing.release()
+            # When a listener writes, the writer thread cannot wait for itself.
+            if (not thread.contended and lock.acquire(False)) or (
+                thread.is_current and lock.acquire()
+            ):
+                self.check_open()
+                commits = self._commit([job])
+                lock.release()
+        except BaseException:
+            try:
+                self._recover()
+            finally:
+                self._recover()  # again, in case the first try was interrupted
+            raise
+        if commits is None:
+            return thread.wait_for(job, self.submit)
         for commit in commits:
             self._tell(commit)
+        if self.closed:  # perhaps by a signal handler, which could not wait for this write
+            self.close()
         return job.result()
 
-    def _release_threads(self, jobs: list[Job[Any]]) -> None:
-        """They all run before the next commit, whose statements would fight them for the GIL."""
-        self._waking = set(jobs)
-        self._all_awake.clear()
-        for job in jobs:
-            job.waiter.release()
-        if jobs[1:]:
-            self._all_awake.wait(_WAKING_SECONDS)
+    def _recover(self) -> None:
+        """Undo what an interrupted write has left, and let the next one in."""
+        if self._writing._is_owned():
+            self._settle()
+            self._writing.release()
 
     def submit(self, job: Job[Any]) -> None:
         """Queue a job without blocking. Its `report` is called on the writer thread."""
-        with self._submitting:
-            if self.closed:
-                raise closed()
-            if self._thread is None:
-                self._thread = Thread(target=self._write_queued, name="botpost-writer", daemon=True)
-                self._thread.start()
-            self._queue.put(job)
+        self.check_open()
+        self._thread.submit(job, self._write_queued)
 
     def _write_queued(self) -> None:
-        queue, stopping = self._queue, False
-        while not stopping:
-            taken = [queue.get()]
-            with self._writing:
-                taken += [queue.get() for _ in range(min(queue.qsize(), _GROUP_JOBS))]
-                jobs = [job for job in taken if job]
-                stopping = len(jobs) < len(taken)
-                self._contended = len(jobs) > 1
-                commits = self._commit(jobs) if jobs else ()
-            for commit in commits:
-                self._tell(commit)
-            reports: dict[Callable[[list[Job[Any]]], None], list[Job[Any]]] = {}
-            for job in jobs:
-                reports.setdefault(job.report, []).append(job)
-            for report, done in reports.items():
-                report(done)
+        self._thread.serve(self._commit_group)
+        self._disconnect()
 
-    def _commit(self, jobs: list[Job[Any]]) -> Sequence[Commit]:
+    def _commit_group(self, jobs: Jobs) -> None:
+        self._writing.acquire()
+        try:
+            self._thread.gather(jobs)
+            commits = self._commit(jobs)
+        finally:
+            self._recover()
+        for commit in commits:
+            self._tell(commit)
+
+    def _commit(self, jobs: Jobs) -> Sequence[Commit]:
         """Sets each job's outcome. Returns what to tell listeners, once the lock is released."""
         started = time.perf_counter()
-        tx = None
+        tx, committing = None, False
+        self._settle()
+        self._unsettled = True
         try:
-            if self._writer is None:
-                self._writer = self.engine.connect(), Cache()
-            connection, cache = self._writer
-            scope: tuple[Scope, Collection[str]] = (None, ())
-            if connection.remote:  # a local file has one lock, and reading ahead gains nothing
-                scope = scope_of(jobs)
-                for job in jobs:
-                    if job.foresee:
-                        job.foresee(connection, cache, *job.args)
-            tx = Tx(connection, cache, self.setting, connection.begin(*scope))
+            tx = self._begin(jobs)
+            if self._is_backup:
+                opening.begin_use(tx, self._given_policy)
+            elif tx.connection.retired and any(j.command not in _EVEN_IF_RETIRED for j in jobs):
+                raise _retired(tx.connection.retired)
             for job in jobs:
                 run(tx, job)
             tx.flush()
-            connection.commit(tx.signals)
+            committing = True
+            tx.connection.commit(tx.signals)
         except OutOfScope:
-            self._abandon()
+            self._roll_back()
             for job in jobs:
                 job.scope = None
             return self._commit(jobs)
-        except BaseException as error:
-            self._abandon()
-            if not isinstance(error, Exception):
-                raise
+        except Exception as error:
+            if committing:  # it may have gone through
+                self._forget()
+            self._roll_back()
             refusal = self.engine.refusal(error)
-            if tx and jobs[1:] and not refusal:
+            if tx and jobs[1:] and not refusal and not (committing and isinstance(error, Refused)):
                 # Each alone, so that one caller's fault fails no other.
                 return [commit for job in jobs for commit in self._commit([job])]
             for job in jobs:
                 job.outcome = refusal or error
             return ()
         self._remember(tx)
+        self._unsettled = False
+        if self._is_backup:
+            self._is_backup = False
+            self._preview.disconnect()
         if not self.listeners:
             return ()
         return (Commit(tx.signals, tx.fired, time.perf_counter() - started),)
 
-    def _abandon(self) -> None:
+    def _begin(self, jobs: Jobs) -> Tx:
+        if self._writer is None:
+            if self._is_backup:
+                self.engine.put_to_use()
+            self._writer = self.engine.connect(), Cache()
+        connection, cache = self._writer
+        scope: tuple[Scope, Collection[str]] = (None, ())
+        if connection.remote:  # a local file has one lock, and reading ahead gains nothing
+            scope = scope_of(jobs)
+            for job in jobs:
+                if job.foresee:
+                    job.foresee(connection, cache, *job.args)
+        return Tx(connection, cache, self.setting, connection.begin(*scope))
+
+    def _roll_back(self) -> None:
         if self._writer:
-            connection, self._writer = self._writer[0], None
             try:
-                connection.rollback()
-                self._writer = connection, Cache()
+                self._writer[0].rollback()
+                self._writer = self._writer[0], Cache()
             except Exception:
-                connection.close()
+                self._drop_writer()
+        self._unsettled = False
+
+    def _settle(self) -> None:
+        """After an interrupt, nobody knows how far the transaction got."""
+        if self._unsettled:
+            self._forget()
+            self._drop_writer()
+            self._unsettled = False
+
+    def _drop_writer(self) -> None:
+        if self._writer:
+            self._writer[0].close()
+            self._writer = None
+
+    def _forget(self) -> None:
+        self.recent, self.less_recent = {}, {}
 
     def _remember(self, tx: Tx) -> None:
         self.policy = tx.policy
@@ -228,23 +287,41 @@ class Database:
                 self.recent, self.less_recent = {}, self.recent
 
     def _tell(self, commit: Commit) -> None:
+        interrupt = None
         for listener in tuple(self.listeners):
             try:
                 listener(commit)
-            except Exception as error:
-                _log.error("a commit listener raised %s", type(error).__name__)
+            except BaseException as error:
+                # On the main thread, this may be Ctrl-C or a signal handler's exit.
+                if not isinstance(error, Exception) and current_thread() is main_thread():
+                    interrupt = error
+                else:
+                    _log.error("a commit listener raised %s", type(error).__name__)
+        if interrupt:
+            raise interrupt
 
     def close(self) -> None:
         """Jobs that are already queued still commit."""
-        with self._submitting:
-            self.closed = True
-            self._queue.put(None)
-        if self._thread:
+        if self.inherited:
+            return
+        self.closed = True
+        has_thread = self._thread.stop()
+        if self._writing._is_owned():  # a signal handler: the write that it interrupted goes first
+            return
+        if has_thread:
             self._thread.join()
+        else:
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        self._forget()
+        self._readers.close()
+        self._preview.close()
+        locks.under(self._writing, self._drop_writer)
         self.engine.close()
-        with self._writing:
-            self.recent, self.less_recent = {}, {}
-            self._readers.close()
-            if self._writer:
-                self._writer[0].close()
-                self._writer = None
+
+    def _disown(self) -> None:
+        """Its connections, threads and locks are the parent's."""
+        if not self.closed:
+            locks.keep_for_ever(self)
+        self.closed = self.inherited = True

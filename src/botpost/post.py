@@ -2,8 +2,7 @@
 
 import secrets
 from collections.abc import Callable
-from concurrent.futures import wait
-from contextlib import ExitStack
+from concurrent.futures import Future, wait
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -18,11 +17,10 @@ from botpost.policy import Policy
 from botpost.runtime.handlers import Handlers, Home
 from botpost.runtime.serving import Options, Serving, stopped_by_signals
 from botpost.statemachines.compiler import Spec, default_spec
-from botpost.store.commands import backups, setup
+from botpost.store import locks
 from botpost.store.database import Database
-from botpost.store.engines.base import Engine
+from botpost.store.engines.base import Engine, forked
 from botpost.store.engines.sqlite import Sqlite, Synchronous
-from botpost.store.jobs import Job
 from botpost.store.transaction import Setting
 
 
@@ -32,6 +30,13 @@ class Post(Host):
     def __init__(self, hub: Hub, operator: str) -> None:
         super().__init__(hub, operator)
         self._servings: set[Serving] = set()
+        locks.call_in_child(self._disown)
+
+    def _disown(self) -> None:
+        """After a fork, the runtime's threads and the providers' connections are the parent's."""
+        for serving in self._servings:
+            serving.done = Future()
+            serving.done.set_exception(forked())
 
     def serve(self, handler: Handlers, **options: Unpack[Options]) -> None:
         """Receive, run `handler` for each turn, and send, until told to stop.
@@ -48,6 +53,7 @@ class Post(Host):
         return self._start(handler, options, None)
 
     def _start(self, handler: Handlers, options: Options, home: Home | None) -> Serving:
+        self._db.check_open()
         serving = Serving(self, handler, options, home)
         self._servings.add(serving)
         serving.done.add_done_callback(lambda _: self._servings.discard(serving))
@@ -55,6 +61,8 @@ class Post(Host):
 
     def close(self) -> None:
         """Shut the runtime down cleanly, then close the store and its providers."""
+        if self._db.inherited:
+            return
         servings = self._servings.copy()
         for serving in servings:
             serving.stop()
@@ -85,15 +93,8 @@ def open(
         clock=clock,
         tokens=tokens or partial(secrets.token_hex, 8),
     )
-    database = Database(_engine(store, synchronous, busy_seconds), setting, create=create)
-    with ExitStack() as on_failure:
-        on_failure.callback(database.close)
-        if database.read(backups.is_backup):
-            database.write(Job(backups.open_backup, (), None, "restore"))
-        if policy is not None and policy != database.policy:
-            database.write(Job(setup.set_policy, (policy,), None, "host"))
-        on_failure.pop_all()
-    return Post(Hub(database), "host")
+    engine = _engine(store, synchronous, busy_seconds)
+    return Post(Hub(Database(engine, setting, create=create, policy=policy)), "host")
 
 
 def _engine(store: str | PathLike[str], synchronous: Synchronous, busy_seconds: float) -> Engine:

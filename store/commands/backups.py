@@ -47,7 +47,7 @@ def assume_restored(tx: Tx) -> None:
     for binding in tx.rows(schema.binding):
         grants.suspend(tx, binding.name, "restore")
     tx.update(schema.account, {}, consumer_until=0)
-    tx.update(schema.store, {"id": 1}, paused=1, restored_at=tx.now, replaying=1)
+    tx.update(schema.store, {"id": 1}, paused=1, restored_at=tx.now, replaying=1, retired=None)
     tx.new_epoch()
     tx.note("authority", 0, None, detail="restored from a backup")
 

@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from botpost.errors import InvalidInput
-from botpost.events import Message
+from botpost.events import Event, Message
 from botpost.results import Ingested
 from botpost.statemachines.compiler import Spec
 from botpost.statemachines.content import clean, normalise
@@ -39,7 +39,10 @@ def expect(tx: Tx, bridge: Bridge, message: Message, again: Ingested | None) -> 
     tx.recent.append((_key(bridge, message), again))
 
 
-def recall(db: Database, bridge: Bridge, message: Message) -> Ingested | None:
+def recall(db: Database, bridge: Bridge, message: Event) -> Ingested | None:
+    """It may be acknowledged only if `db.is_in_place()`, which one call can ask for a batch."""
+    if type(message) is not Message:
+        return None
     key = _key(bridge, message)
     return db.recent.get(key) or db.less_recent.get(key)
 
@@ -59,7 +62,9 @@ def _exact_copy() -> Any:
     )
 
 
-def look_up(db: Database, bridge: Bridge, message: Message) -> Ingested | None:
+def look_up(db: Database, bridge: Bridge, message: Event) -> Ingested | None:
+    if type(message) is not Message:
+        return None
     directory, conversation = db.directory, message.conversation
     binding = directory.bindings.get(bridge.account) if directory else None
     if not (directory and binding and binding.fingerprint == bridge.fingerprint):
@@ -79,6 +84,6 @@ def look_up(db: Database, bridge: Bridge, message: Message) -> Ingested | None:
     if "\0" in "".join(ids + route):
         return None
     copy = directory.epoch, binding.account, *ids, text, *route, mentions or "", files or ""
-    for state, original in db.glance(_exact_copy, copy):
+    for state, original in db.glance(_exact_copy, copy) if db.is_in_place() else ():
         return answer(db.setting.spec, state, original)
     return None

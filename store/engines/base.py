@@ -6,10 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from botpost.errors import Refused
+from botpost.store.locks import Lock, plain_lock
 from botpost.store.statements import Statements
 
 Scope = Collection[str] | None
 """The native conversations that a command may change. None means anything."""
+
+
+def closed() -> Refused:
+    return Refused("closed", "The store is closed. Open it again.")
+
+
+def forked() -> Refused:
+    advice = (
+        "The store was opened before this process was forked. Open it again here: under gunicorn,"
+        " in the worker (`post_fork`), or without --preload."
+    )
+    return Refused("forked", advice)
 
 
 class Connection(ABC):
@@ -23,6 +36,8 @@ class Connection(ABC):
     """What the open transaction may change."""
     session = 0
     """Rises when a lost connection is replaced. The server may have lost commits meanwhile."""
+    retired: str | None = None
+    """Where the store was copied to, as the open transaction sees it."""
 
     @abstractmethod
     def begin(self, scope: Scope, unless_locked: Collection[str] = ()) -> int:
@@ -66,7 +81,8 @@ class Connection(ABC):
         """Does nothing if no transaction is open."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Ends any open transaction. It may be called again."""
 
 
 class Engine(ABC):
@@ -77,7 +93,29 @@ class Engine(ABC):
 
     @abstractmethod
     def prepare(self, *, create: bool) -> None:
-        """Create or migrate the store. One that cannot be used is refused untouched."""
+        """Create or migrate the store. One that cannot be used is refused untouched.
+
+        A backup is left as it is, until `put_to_use`.
+        """
+
+    def is_unused_backup(self) -> bool:
+        return False
+
+    def private_copy(self) -> Connection:
+        """A connection to a migrated copy of a backup. The copy ends with the connection."""
+        raise NotImplementedError
+
+    def put_to_use(self) -> None:
+        """Prepare a backup for its first write."""
+        raise NotImplementedError
+
+    def is_in_place(self) -> bool:
+        """A quick look, without a transaction. False if the store may have gone elsewhere."""
+        return True
+
+    def new_lock(self) -> Lock:
+        """A lock to hold while a connection is in use."""
+        return plain_lock()
 
     @abstractmethod
     def connect(self) -> Connection: ...

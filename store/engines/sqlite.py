@@ -4,8 +4,9 @@ import logging
 import os
 import sqlite3
 import time
+import weakref
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,19 +14,22 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
 from botpost.errors import Refused
-from botpost.store import migrate, schema
+from botpost.store import locks, migrate, schema
 from botpost.store.engines import sqlite_files as files
-from botpost.store.engines.base import Connection, Engine, Scope
+from botpost.store.engines import sqlite_wal as wal
+from botpost.store.engines.base import Connection, Engine, Scope, closed
+from botpost.store.engines.sqlite_open import OpenFiles, refuse_if_displaced_here, replaced
 from botpost.store.statements import Statements
 
 Synchronous = Literal["FULL", "NORMAL"]
 
 APPLICATION_ID = int.from_bytes(b"BPST")
-_CHECKPOINT_PAGES = 4_000
-"""Four times the default: a page that many commits touch is copied back once, not four times."""
+_OLDEST_SQLITE = (3, 35)
+"""The first with RETURNING."""
 STATEMENTS = Statements(sqlite.dialect(paramstyle="named"))
 
 _log = logging.getLogger("botpost.store")
+_creating = locks.new_lock()
 
 _REFUSALS = {
     sqlite3.SQLITE_BUSY: ("busy", "Another process holds the store's write lock. Try again."),
@@ -40,26 +44,47 @@ _REFUSALS = {
 
 def _head() -> Any:
     last_event = sa.select(sa.func.coalesce(sa.func.max(schema.event.c.id), 0)).scalar_subquery()
-    return sa.select(schema.store.c.epoch, last_event.label("last_event"))
+    store = schema.store.c
+    return sa.select(store.epoch, last_event.label("last_event"), store.identity, store.retired)
+
+
+@contextmanager
+def _migrating(driver: sqlite3.Connection) -> Iterator[sa.Connection]:
+    engine = sa.create_engine("sqlite://", creator=lambda: driver, poolclass=sa.StaticPool)
+    with engine.begin() as connection:
+        driver.execute("BEGIN IMMEDIATE")
+        yield connection
 
 
 class SqliteConnection(Connection):
     statements = STATEMENTS
 
-    def __init__(self, driver: sqlite3.Connection) -> None:
+    def __init__(self, driver: sqlite3.Connection, opened: OpenFiles | None) -> None:
+        """`opened` is None for a private copy."""
         self.driver = driver
         self.cursor = driver.cursor()
+        self._opened = opened
         self._head = STATEMENTS[_head].sql
-        self._last_event = 0
+        self._last_event = self._changes = 0
+        if opened:
+            opened.connections.add(self)
 
     def begin(self, scope: Scope, unless_locked: Collection[str] = ()) -> int:
+        if self._opened:
+            self._opened.before_write()
+        self._changes = self.driver.total_changes
         return self._start("BEGIN IMMEDIATE")
 
     def begin_read(self) -> int:
         return self._start("BEGIN")
 
     def _start(self, begin: str) -> int:
-        epoch, self._last_event = self.cursor.execute(begin).execute(self._head).fetchone()
+        head = self.cursor.execute(begin).execute(self._head).fetchone()
+        epoch, self._last_event, identity, self.retired = head
+        if (opened := self._opened) and (opened.fault or identity != opened.identity):
+            opened.check_identity(identity)
+        if opened:
+            opened.retired = bool(self.retired)
         return int(epoch)
 
     def now(self) -> float:
@@ -70,79 +95,142 @@ class SqliteConnection(Connection):
         return self._last_event
 
     def commit(self, signals: Collection[str]) -> None:
+        opened = self._opened
+        marks = opened and opened.unmarked and self.driver.total_changes != self._changes
+        if opened and marks:
+            wal.renew_mark(self.driver, opened.path)
         self.cursor.execute("COMMIT")
+        if opened:
+            opened.unmarked &= not marks
+            opened.after_commit()
 
     def rollback(self) -> None:
+        if self.cursor.fetchone():  # a query that was not read to its end keeps its snapshot
+            self.cursor.close()
+            self.cursor = self.driver.cursor()
         self.driver.rollback()
 
     def close(self) -> None:
+        with suppress(sqlite3.ProgrammingError):  # it is closed already
+            self.cursor.close()
         self.driver.close()
+        if self._opened:
+            self._opened.forget(self)
 
 
 class Sqlite(Engine):
     path: Path
 
     def __init__(self, path: Path, synchronous: Synchronous, busy_seconds: float) -> None:
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            found = ".".join(map(str, sqlite3.sqlite_version_info))
+            advice = (
+                f"This Python uses SQLite {found}, and botpost needs 3.35 or later."
+                " Install a Python with a newer one, or use PostgreSQL."
+            )
+            raise Refused("sqlite-too-old", advice, version=found)
+        if not locks.sqlite_is_usable():
+            advice = (
+                "This process was forked while a call on a SQLite store was running, so it cannot"
+                " use SQLite. Fork before opening a store, or use the `spawn` start method."
+            )
+            raise Refused("forked", advice)
         self.path = Path(os.path.realpath(path))  # SQLite keeps its WAL beside a link's target
         self._synchronous = synchronous
         self._busy_seconds = busy_seconds
+        self._opened: OpenFiles | None = None
 
-    def _open(self, mode: str = "rw") -> sqlite3.Connection:
-        return sqlite3.connect(
-            f"{self.path.as_uri()}?mode={mode}",
-            uri=True,
-            timeout=self._busy_seconds,
-            isolation_level=None,
-            check_same_thread=False,
-            cached_statements=512,
-        )
+    def new_lock(self) -> locks.Lock:
+        return locks.new_lock()
 
     @contextmanager
     def _session(self, mode: str = "rw") -> Iterator[sqlite3.Connection]:
+        if self._opened:
+            self._opened.check()
+        lock = locks.new_lock()
         try:
-            with closing(self._open(mode)) as driver:
+            lock.acquire()
+            with closing(wal.connect(self.path, f"mode={mode}", self._busy_seconds)) as driver:
                 yield driver
         except sqlite3.Error as error:
             raise self.refusal(error) or error from None
+        finally:
+            locks.let_go(lock)
+
+    def _has_log(self) -> bool:
+        return files.beside(self.path, "-wal").exists()
 
     def _looking(self) -> AbstractContextManager[sqlite3.Connection]:
         """Changes no file. A writer would fold a WAL in, and a reader would leave a new one."""
-        return self._session("ro" if files.beside(self.path, "-wal").exists() else "rw")
+        if self._has_log():
+            return self._session("ro")
+        return self._session("rw" if os.access(self.path, os.W_OK) else "ro&immutable=1")
 
     def connect(self) -> SqliteConnection:
-        driver = self._open()
-        # fullfsync matters on macOS only, where a plain fsync stops short of the disk.
-        # secure_delete zeroes whatever a change frees, which a later purge could not reach.
+        if not self._opened:
+            raise closed()
+        self._opened.check()  # or it might pair another file with our log
+        driver = wal.connect(self.path, "mode=rw", self._busy_seconds)
         driver.executescript(
-            f"PRAGMA synchronous={self._synchronous}; PRAGMA fullfsync=ON;"
-            "PRAGMA secure_delete=ON; PRAGMA foreign_keys=ON; PRAGMA cache_size=-16384;"
-            f"PRAGMA wal_autocheckpoint={_CHECKPOINT_PAGES}"
+            f"PRAGMA synchronous={self._synchronous};"
+            "PRAGMA foreign_keys=ON; PRAGMA cache_size=-16384"
         )
-        return SqliteConnection(driver)
+        return SqliteConnection(driver, self._opened)
 
     def prepare(self, *, create: bool) -> None:
-        if create:
-            self._create_file()
-        if os.path.exists(self.path) and not os.access(self.path, os.W_OK):
-            # SQLite would leave a WAL with the same mode, which would outlast the file's repair.
-            raise self._refused(*_REFUSALS[sqlite3.SQLITE_READONLY])
-        outdated = self._is_outdated(may_be_empty=create)
-        with self._session() as driver:
-            self._use_wal(driver)
-            if outdated:
-                self._migrate(driver)
-
-    def _create_file(self) -> None:
         try:
-            if not self.path.exists():
-                with files.drafted(self.path):  # the WAL inherits its mode
-                    pass
-        except FileExistsError:
-            pass
+            refuse_if_displaced_here(self.path)
+            if create:
+                # Closing the new file would drop the locks of a thread that had opened it since.
+                with suppress(FileExistsError):
+                    locks.under(_creating, files.create, self.path)
         except OSError as error:
             raise self._refused("store-unavailable", f"{error.strerror}.") from None
+        revision = self._usable_revision(may_be_empty=create)
+        if not (revision and self.is_unused_backup()):
+            self._open(upgrade=migrate.is_outdated(revision))
 
-    def _is_outdated(self, *, may_be_empty: bool) -> bool:
+    def put_to_use(self) -> None:
+        if not self._opened:
+            self._usable_revision(may_be_empty=False)
+            self._open(upgrade=True)
+
+    def _open(self, *, upgrade: bool) -> None:
+        if not os.access(self.path, os.W_OK):
+            # SQLite would leave a WAL with the same mode, which would outlast the file's repair.
+            raise self._refused(*_REFUSALS[sqlite3.SQLITE_READONLY])
+        with self._session() as driver:
+            self._use_wal(driver)
+            if upgrade:
+                self._migrate(driver)
+        try:
+            self._opened = OpenFiles(self.path, self._busy_seconds)
+        except OSError as error:
+            raise self._refused("store-unavailable", f"{error.strerror}.") from None
+        weakref.finalize(self, self._opened.abandon)
+
+    def is_in_place(self) -> bool:
+        opened = self._opened
+        return opened is not None and not opened.retired and opened.are_in_place()
+
+    def is_unused_backup(self) -> bool:
+        with self._looking() as driver:
+            return (files.PAUSED_AS_BACKUP,) in driver.execute(
+                "SELECT paused FROM store"
+            ).fetchall()
+
+    def private_copy(self) -> SqliteConnection:
+        # With no name, SQLite spills to a temporary file that it has already unlinked.
+        copy = wal.set_up(sqlite3.connect("", isolation_level=None, check_same_thread=False))
+        with self._looking() as driver:
+            driver.backup(copy)
+        if migrate.is_outdated(self._revision(copy)):
+            with _migrating(copy) as connection:
+                migrate.upgrade(connection)
+        copy.execute("PRAGMA foreign_keys=ON")
+        return SqliteConnection(copy, None)
+
+    def _usable_revision(self, *, may_be_empty: bool) -> str | None:
         """Refuses whatever is not a store that this code can use."""
         try:
             self.path.stat()
@@ -151,10 +239,17 @@ class Sqlite(Engine):
         except OSError as error:
             raise self._refused("store-unavailable", f"{error.strerror}.") from None
         with self._looking() as driver:
+            if self._has_log() and not wal.belongs(driver, self.path):
+                advice = (
+                    "The -wal file beside it is that of a store that it replaced. Stop that"
+                    " store's hosts, and move the -wal and -shm files away if they remain."
+                )
+                raise replaced(self.path, advice)
             revision = self._revision(driver)
         if revision is None and not may_be_empty:
             raise self._refused("store-foreign", "The file holds no botpost store.")
-        return migrate.is_outdated(revision)
+        migrate.is_outdated(revision)  # refuses a newer one
+        return revision
 
     def _revision(self, driver: sqlite3.Connection) -> str | None:
         """None for an empty database."""
@@ -179,16 +274,15 @@ class Sqlite(Engine):
                 driver.execute("PRAGMA journal_mode=WAL")
                 return
             except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                if wal.primary_code(error) != sqlite3.SQLITE_BUSY:
                     raise
                 if time.monotonic() > give_up:
                     raise
                 time.sleep(0.01)
 
     def _migrate(self, driver: sqlite3.Connection) -> None:
-        engine = sa.create_engine("sqlite://", creator=lambda: driver, poolclass=sa.StaticPool)
-        with engine.begin() as connection:
-            driver.execute("PRAGMA secure_delete=ON").execute("BEGIN IMMEDIATE")
+        with _migrating(driver) as connection:
+            wal.renew_mark(driver, self.path)
             revision = self._revision(driver)  # another process may have been first
             if revision and migrate.is_outdated(revision):
                 backup = files.automatic_backup(self.path, revision)
@@ -212,7 +306,7 @@ class Sqlite(Engine):
             raise Refused("store-unavailable", advice, path=str(path)) from None
 
     def restore_to(self, path: Path, progress: files.Progress | None = None) -> None:
-        self._is_outdated(may_be_empty=False)
+        self._usable_revision(may_be_empty=False)
         if found := self.damage():
             raise self._refused("store-corrupt", f"The file is damaged: {found[0]}.")
         self.back_up(path, progress)
@@ -222,13 +316,23 @@ class Sqlite(Engine):
             return files.damage(driver)
 
     def empty_log(self) -> bool:
-        with self._session() as driver:
-            return files.empty_log(driver, self._busy_seconds)
+        try:
+            return self._opened is None or self._opened.empty_log(self._busy_seconds)
+        except sqlite3.Error as error:
+            raise self.refusal(error) or error from None
 
     def refusal(self, error: Exception) -> Refused | None:
-        cause = getattr(error, "orig", error)
-        known = _REFUSALS.get(getattr(cause, "sqlite_errorcode", 0) & 0xFF)
+        if self._opened and not isinstance(error, Refused):
+            try:
+                self._opened.check()  # pages of two files together can fail in any way
+            except Refused as refusal:
+                return refusal
+        known = _REFUSALS.get(wal.primary_code(getattr(error, "orig", error)))
         return self._refused(*known) if known else None
+
+    def close(self) -> None:
+        if self._opened:
+            self._opened.close()
 
     def _refused(self, code: str, advice: str) -> Refused:
         return Refused(code, f"{self.path}: {advice}", path=str(self.path))

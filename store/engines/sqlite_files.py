@@ -1,40 +1,45 @@
-"""SQLite's files: copying a live store, and leaving nothing of a purge in its log."""
+"""SQLite's files: creating a store, copying a live one, and checking one."""
 
 import glob
 import os
+import secrets
 import sqlite3
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+
+from botpost.store.engines import sqlite_wal as wal
 
 Progress = Callable[[int, int], None]
 """Told how much is done, and of how much."""
 
 PAUSED_AS_BACKUP = 2
-"""`store.paused` in a backup that has never been opened."""
+"""`store.paused` in a backup that has never been written to."""
+SUFFIXES = ("", "-wal", "-shm")
 
 _PAGES_A_STEP = 4_096
-_CHECKPOINT_WAIT_MS = 50
 
 
 def beside(path: Path, suffix: str) -> Path:
     return path.with_name(path.name + suffix)
 
 
+def create(path: Path) -> None:
+    """An empty, owner-only file, whose mode its WAL inherits. It never replaces another."""
+    path.touch(0o600, exist_ok=False)
+
+
 @contextmanager
 def drafted(path: Path) -> Iterator[Path]:
-    """An owner-only file that takes this name once it is whole, and never replaces another.
-
-    Closing a file drops the process's POSIX locks on it, so it is not opened under its name.
-    """
+    """An owner-only file that takes this name once it is whole, and never replaces another."""
     draft = beside(path, f".{os.urandom(4).hex()}.draft")
-    draft.touch(0o600)
+    create(draft)
     try:
         yield draft
-        path.hardlink_to(draft)
+        create(path)  # a rename alone would replace what is there, and not every disk has links
+        draft.replace(path)
     finally:
-        draft.unlink()
+        draft.unlink(missing_ok=True)
 
 
 def copy(source: sqlite3.Connection, path: Path, progress: Progress | None = None) -> None:
@@ -44,15 +49,22 @@ def copy(source: sqlite3.Connection, path: Path, progress: Progress | None = Non
         if progress:
             progress(total - left, total)
 
-    with drafted(path) as draft, closing(sqlite3.connect(draft, isolation_level=None)) as target:
+    with drafted(path) as draft, closing(wal.connect(draft, "mode=rw", 0)) as target:
         # Outside a transaction, each commit by another process would start the copy again.
         source.execute("BEGIN").execute("SELECT count(*) FROM sqlite_master").fetchall()
         source.backup(target, pages=_PAGES_A_STEP, progress=step)
         source.rollback()
         target.executescript(
-            "PRAGMA journal_mode=DELETE; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON;"
+            "PRAGMA journal_mode=DELETE; PRAGMA synchronous=FULL; BEGIN;"
             f"UPDATE store SET paused={PAUSED_AS_BACKUP}"
         )
+        # So that a host can tell the backup from the store, if it is copied over it.
+        wal.set_mark(target, secrets.randbits(16))
+        if target.execute(
+            "SELECT 1 FROM pragma_table_info('store') WHERE name = 'identity'"
+        ).fetchall():
+            target.execute("UPDATE store SET identity = ?", [secrets.token_hex(16)])
+        target.execute("COMMIT")
     _sync_folder(path.parent)
 
 
@@ -69,21 +81,15 @@ def automatic_backup(path: Path, revision: str) -> Path:
     return beside(path, f".format-{revision}.backup")
 
 
+def name_for_stale_log(path: Path) -> Path:
+    return beside(path, f".replaced-{os.urandom(4).hex()}.wal")
+
+
 def automatic_backups(path: Path) -> list[Path]:
-    """With the drafts of any that were cut off."""
-    return sorted(path.parent.glob(f"{automatic_backup(Path(glob.escape(path.name)), '*')}*"))
-
-
-def empty_log(driver: sqlite3.Connection, seconds: float) -> bool:
-    """Move the WAL into the file, and cut it to nothing. False if a reader would not let go."""
-    give_up = time.monotonic() + seconds
-    # A waiting checkpoint holds writers up, so it waits briefly and tries again.
-    driver.execute(f"PRAGMA busy_timeout={_CHECKPOINT_WAIT_MS}")
-    while driver.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-        if time.monotonic() > give_up:
-            return False
-        time.sleep(2 * _CHECKPOINT_WAIT_MS / 1_000)
-    return True
+    """With the drafts of any that were cut off, and the logs of stores that were replaced."""
+    patterns = ".format-*.backup*", ".replaced-*.wal"
+    name = glob.escape(path.name)
+    return sorted(found for pattern in patterns for found in path.parent.glob(name + pattern))
 
 
 def damage(driver: sqlite3.Connection) -> list[str]:
@@ -91,7 +97,7 @@ def damage(driver: sqlite3.Connection) -> list[str]:
     try:
         found = [line for (line,) in driver.execute("PRAGMA integrity_check") if line != "ok"]
     except sqlite3.DatabaseError as error:
-        if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_CORRUPT:
+        if wal.primary_code(error) != sqlite3.SQLITE_CORRUPT:
             raise
         return [str(error)]
     return found or [

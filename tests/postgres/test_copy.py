@@ -5,6 +5,7 @@ import tracemalloc
 from contextlib import closing
 
 import pytest
+from tests.core.kit import refused
 from tests.files.rig import DATA, FileProvider, ask
 from tests.postgres.hosts import connect, message
 from tests.postgres.server import PASSWORD, sql
@@ -56,8 +57,24 @@ def test_a_host_goes_on_where_the_old_store_stopped(path, server, host):
     post.human("h").send("lab", "hello")
     assert check_store(post) == []
     with botpost.open(path) as old:
-        connect(old)
-        assert (old.dispatch(), old.claim()) == (None, None)
+        assert old.account("acme").show("C1", "m2").state == "current"
+        with refused("store-retired"):
+            old.account("acme").ingest(message("m3"))
+
+
+def test_a_host_on_the_old_file_is_refused_until_an_operator_goes_back(path, url):
+    with botpost.open(path) as old:
+        acme = connect(old)
+        acme.ingest(message("m3"))
+        assert run(path, url).returncode == 0
+        for id in ("m3", "m4", "m3", "m1"):
+            with refused("store-retired") as caught:
+                acme.ingest(message(id))
+        assert PASSWORD not in str(caught.value)
+        old.assume_restored()
+        old.restore_suspended("acme")
+        assert old.status().paused
+        assert acme.ingest(message("m4")).outcome == "accepted"
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS[::6], ids=lambda path: path.stem)

@@ -6,6 +6,7 @@ What the call took for its caller, such as a turn or a lease, is then given back
 
 import asyncio
 import logging
+import os
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -33,9 +34,17 @@ class Threads(ThreadPoolExecutor):
         super().__init__(_THREADS, thread_name_prefix="botpost-aio")
         self.unawaited: set[Future[Any]] = set()
         """Work whose caller has left, and which must end before the store closes."""
+        self._process = os.getpid()
+
+    @property
+    def inherited(self) -> bool:
+        """A fork leaves the threads behind."""
+        return os.getpid() != self._process
 
     async def run(self, work: Callable[[], T], if_left: Callable[[Future[T]], object]) -> T:
         """`if_left` is called, and must not block, when the caller is cancelled."""
+        if self.inherited:  # the call itself explains that at once
+            return work()
         try:
             done = self.submit(work)
         except RuntimeError:  # the store is closed, which the call itself explains at once

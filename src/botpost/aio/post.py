@@ -122,7 +122,8 @@ class Post(Operating[post.Post]):
         return self.sync.listen(on_loop)
 
     async def close(self) -> None:
-        await self._threads.run(self._close, lambda _done: None)
+        if not self._threads.inherited:
+            await self._threads.run(self._close, lambda _done: None)
 
     def _close(self) -> None:
         wait(self._threads.unawaited.copy())

@@ -17,7 +17,7 @@ def copy(
     url: Annotated[str, typer.Argument(metavar="URL", help="An empty PostgreSQL database.")],
     operator: options.Name = None,
 ) -> None:
-    """Move a SQLite store to PostgreSQL, verify every row, and pause the old store."""
+    """Move a SQLite store to PostgreSQL, verify every row, and retire the old store."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -37,4 +37,4 @@ def copy(
     rows, events = sum(counts.values()), counts["event"]
     target = printable(options.shown(url))
     print(f"Copied and verified {rows:,} rows ({events:,} events) in {target}.")
-    print(f"{printable(source)} is now paused, so that it answers nothing a second time.")
+    print(f"{printable(source)} is now retired: it can be read, and refuses every write.")

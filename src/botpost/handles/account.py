@@ -5,7 +5,7 @@ from itertools import islice, takewhile
 from typing import Self, cast
 
 from botpost.errors import invalid
-from botpost.events import Event, Id, Message
+from botpost.events import Event, Id
 from botpost.handles import reading
 from botpost.handles.base import Handle, Hub, checked
 from botpost.handles.courier import Courier
@@ -37,13 +37,11 @@ class Account(Handle):
 
     def ingest(self, event: Event, *, history: bool = False) -> Ingested:
         """Commit one event. When this returns, the delivery may be acknowledged."""
-        if type(event) is Message:
-            # Redeliveries come in runs, so a read pays only after one.
-            known = repeats.recall(self._db, self._bridge, event) or (
-                self._redelivering and repeats.look_up(self._db, self._bridge, event)
-            )
-            if known:
-                return known
+        if known := self._recall(event):
+            return known
+        # Redeliveries come in runs, so a read pays only after one.
+        if self._redelivering and (known := repeats.look_up(self._db, self._bridge, event)):
+            return known
         result = self._db.write(self._job([event], None, history))[0]
         self._redelivering = result.outcome == "duplicate"
         return result
@@ -56,11 +54,14 @@ class Account(Handle):
         return self._recall_all(batch, cursor) or self._db.write(self._job(batch, cursor, history))
 
     def _recall(self, event: Event) -> Ingested | None:
-        return repeats.recall(self._db, self._bridge, event) if type(event) is Message else None
+        known = repeats.recall(self._db, self._bridge, event)
+        return known if known and self._db.is_in_place() else None
 
     def _recall_all(self, events: Sequence[Event], cursor: str | None) -> list[Ingested] | None:
-        known = list(takewhile(bool, map(self._recall, events))) if cursor is None else []
-        return cast(list[Ingested], known) if len(known) == len(events) else None
+        recalled = (repeats.recall(self._db, self._bridge, event) for event in events)
+        known = list(takewhile(bool, recalled)) if cursor is None else []
+        whole = len(known) == len(events) and self._db.is_in_place()
+        return cast(list[Ingested], known) if whole else None
 
     def _batch(self, events: Iterable[Event]) -> list[Event]:
         limit = self._db.policy.max_batch_events

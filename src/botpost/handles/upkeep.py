@@ -111,16 +111,21 @@ class Upkeep(Handle):
     @checked
     def backup(self, to: File, *, progress: Progress | None = None) -> None:
         """Copy the live store to a new file. However that is put back, it opens paused."""
+        self._db.check_open()
         engine = self._db.engine
         if not isinstance(engine, Sqlite):
             raise _not_sqlite()
         engine.back_up(_path("to", to), progress)
 
     def assume_restored(self) -> None:
-        """For a store that other tools put back: pause it, and doubt everything that was open."""
+        """For a store that other tools put back: pause it, and doubt everything that was open.
+
+        This also takes a store back into use after `botpost copy` has retired it.
+        """
         self._write(backups.assume_restored)
 
     def damage(self) -> list[str]:
         """What SQLite's integrity and foreign key checks find. PostgreSQL has no such checks."""
+        self._db.check_open()
         engine = self._db.engine
         return engine.damage() if isinstance(engine, Sqlite) else []

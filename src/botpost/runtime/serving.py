@@ -236,7 +236,10 @@ class Serving:
 def stopped_by_signals(serving: Serving) -> Iterator[None]:
     """Ctrl-C and SIGTERM stop it, and a second one hurries. A host's own handlers are kept."""
 
-    def on_signal(*_signal: Any) -> None:
+    def on_signal(number: int, _frame: Any) -> None:
+        if serving._hub.db.inherited:  # a forked child has nothing to stop but itself
+            signal.signal(number, defaults[number])
+            signal.raise_signal(number)
         serving.stop(hurry=serving._stopping)
 
     defaults: dict[int, Any] = {
