@@ -140,6 +140,8 @@ class CutOff(Input):
     """What is wrong, and what to do. It is stored: no secret, and no message's text."""
     conversation: Id | None = None
     over: bool = False
+    successor: Id | None = None
+    """Where the conversation has moved to. Then `over` counts only if a Grant covers that."""
 
     @property
     def id(self) -> None:

@@ -62,9 +62,10 @@ effect: Effects[Report] = Effects()
 
 def cut_off(tx: Tx, binding: Binding, event: CutOff) -> Ingested:
     name = event.conversation and clip(tx.policy, event.conversation)
+    stranded = event.successor and binding.reception(event.successor) == "no-grant"
     step = tx.decide(
         "ingress.cut_off",
-        trouble="over" if event.over else "open",
+        trouble="over" if event.over and not stranded else "open",
         authority=binding.reception(name) if name else "granted",
     )
     effect.apply(
