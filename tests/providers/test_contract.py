@@ -194,7 +194,7 @@ class LarkGroup(Loopback):
 
 class WeChatOwner(Loopback):
     secrets = ("bot-token-secret", "context-secret")
-    send_path, refusal = "sendmessage", Answer({"errcode": -14})
+    send_path, refusal = "sendmessage", Answer({}, 403)
 
     def provider(self):
         return self.server.provider(**self.options)

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -13,10 +14,11 @@ import pytest
 from tests.providers.loopback import DROP, STALL, Answer, RecordingIntake, eventually, listening
 from tests.providers.wechat_server import BOT, FIRST_ID, OWNER, Sent, WeChatServer, wire_message
 
+import botpost
 from botpost.errors import Refused
 from botpost.events import Message
 from botpost.provider import Accepted, NotSent, Outgoing, ProviderError, Rejected, Route, Unknown
-from botpost.providers.wechat import WeChat
+from botpost.providers.wechat import WeChat, adapter
 from botpost.providers.wechat.state import Continuation, Pairing, State
 
 DAY = 24 * 3600
@@ -210,14 +212,78 @@ def test_an_empty_poll_keeps_the_cursor_and_a_waiting_one_stops(server, wechat):
     assert (server.seen("getupdates")[1].json["get_updates_buf"], intake.batches) == ("at-1", [])
 
 
-def test_a_stale_token_asks_for_pairing(server, wechat):
-    asked = server.say("hello")
-    receive(server, wechat)
-    server.token = "rotated"
-    assert answer(wechat, reply(asked)) == Rejected("pairing-stale (run `botpost pair wechat`)")
-    with pytest.raises(ProviderError, match="botpost pair wechat") as stale:
-        receive(server, wechat)
-    assert stale.value.permanent
+def test_a_lapsed_session_is_announced_again_for_a_poll_and_for_a_send(server, wechat):
+    with listening(wechat, intake := RecordingIntake()):
+        eventually(lambda: server.seen("getupdates"))
+        server.lapsed = True
+        server.say("ends the waiting poll")
+        eventually(lambda: intake.live)
+        asked = server.say("hello")
+        eventually(lambda: intake.live[1:])
+    assert len(server.seen("notifystart")) == 2
+    assert all(cut.over for cut in intake.cut_offs)
+    server.lapsed = True
+    assert answer(wechat, reply(asked)) == NotSent("-14")
+    assert isinstance(answer(wechat, reply(asked)), Accepted)
+
+
+@pytest.fixture
+def post(tmp_path):
+    with botpost.open(tmp_path / "bot.db", synchronous="NORMAL") as post:
+        post.add_bot("ada")
+        yield post
+
+
+def test_a_stale_token_shows_in_status_and_does_not_end_serve(
+    server, wechat, post, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(adapter, "_QUICK_STALE_POLLS", 1)
+    post.connect(wechat, bot="ada", conversations="*")
+    token, server.token = server.token, "rotated"
+    with post.serving(lambda turn: None) as serving:
+        [end] = eventually(lambda: post.status().dead_ends)
+        assert (end.kind, "botpost pair wechat" in end.reason) == ("cut-off", True)
+        assert (serving.done.done(), len(server.seen("getupdates"))) == (False, 2)
+    server.token = token
+    server.say("hello")
+    post.connect(server.provider(tmp_path), bot="ada", conversations="*")
+    with post.serving(lambda turn: turn.reply("back")):
+        eventually(lambda: server.sent and not post.status().dead_ends)
+
+
+def test_only_the_owners_unreadable_message_is_a_dead_end(server, wechat, post):
+    server.say("", item_list=[{"type": 2}], from_user_id="stranger@im.wechat")
+    image = server.say("", item_list=[{"type": 2}])
+    with post.connect(wechat, bot="ada", conversations="*").consume() as consumer:
+        consumer.ingest_many(receive(server, wechat).live)
+    [end] = post.status().dead_ends
+    assert (end.kind, image in end.reason) == ("unreadable", True)
+
+
+def test_what_the_first_decoder_stored_is_no_conflict_when_replayed(server, post, tmp_path):
+    quoting = {"type": 1, "text_item": {"text": "this"}, "ref_msg": {"title": "quoted"}}
+    id, first = server.say("", item_list=[quoting, {"type": 2}]), server.provider(tmp_path)
+    identity = first.identify().model_copy(update={"decoder": 1})
+    first.identify = lambda: identity
+    with post.connect(first, bot="ada", conversations="*").consume() as consumer:
+        consumer.ingest(Message(conversation=OWNER, id=id, sender=OWNER, text="this", direct=True))
+    wechat = server.provider(tmp_path)
+    with post.connect(wechat, bot="ada", conversations="*").consume() as consumer:
+        [replayed] = receive(server, wechat).live
+        assert (replayed.text != "this", consumer.ingest(replayed).outcome) == (True, "duplicate")
+
+
+def test_the_state_asks_for_a_full_flush(server, tmp_path, monkeypatch):
+    statements, connect = [], sqlite3.connect
+
+    def traced(*args, **options):
+        db = connect(*args, **options)
+        db.set_trace_callback(statements.append)
+        return db
+
+    monkeypatch.setattr(sqlite3, "connect", traced)
+    State(tmp_path).create()
+    assert "PRAGMA fullfsync = ON;" in map(str.strip, statements)
 
 
 def test_each_answer_is_sorted_after_one_request(server, wechat, tmp_path):

@@ -50,7 +50,8 @@ def test_wechat_quote_and_item_id():
         ({"from_user_id": "stranger@im.wechat"}, "not-owner"),
         ({"to_user_id": "b2@im.bot"}, "account-changed"),
         ({"group_id": "g1"}, "not-direct"),
-        ({"item_list": [{"type": 3, "voice_item": {"text": "hello"}}]}, "not-text"),
+        ({"item_list": [{"type": 3, "voice_item": {"text": ""}}]}, "not-text"),
+        ({"item_list": [{"type": 2}, {"type": 4}]}, "not-text"),
         ({"item_list": [{"type": 1, "text_item": {"text": 7}}]}, "malformed-message"),
         ({"message_id": 7.4e18}, "an id is"),
     ],
@@ -59,7 +60,57 @@ def test_wechat_admits_only_the_owners_text(fields, reason):
     refused, admitted = from_wechat(wire_message(1, **fields), wire_message(2), owner=OWNER)
     assert isinstance(refused, Unreadable)
     assert reason in refused.reason
+    assert refused.direct == ("item_list" in fields or "message_id" in fields)
     assert admitted.id == "2"
+
+
+def typed(text, **fields):
+    return {"type": 1, "text_item": {"text": text}, **fields}
+
+
+def test_a_voice_messages_transcript_is_its_text():
+    spoken = {"type": 3, "voice_item": {"text": "明天见", "media": {"aes_key": "secret"}}}
+    (event,) = from_wechat(wire_message(1, item_list=[spoken]))
+    assert (event.text, event.direct) == ("明天见", True)
+
+
+@pytest.mark.parametrize(
+    ("item", "line"),
+    [
+        ({"type": 2}, "[unreadable: image]"),
+        ({"type": 3, "voice_item": {}}, "[unreadable: voice]"),
+        ({"type": 4, "file_item": {"file_name": "a.pdf"}}, "[unreadable: file] a.pdf"),
+        ({"type": 5}, "[unreadable: video]"),
+        ({"type": 99}, "[unreadable: item]"),
+        (typed(7), "[unreadable: text]"),
+    ],
+)
+def test_what_comes_with_text_or_is_quoted_leaves_a_marker(item, line):
+    quoting = typed("see", ref_msg={"message_item": item})
+    beside, quoted = from_wechat(
+        wire_message(1, item_list=[typed("see"), item]), wire_message(2, item_list=[quoting])
+    )
+    assert (beside.text, quoted.text) == (f"see\n{line}", f"see\n> {line}")
+
+
+@pytest.mark.parametrize(
+    ("reference", "quote"),
+    [
+        ({"title": "Kim", "message_item": typed("one\ntwo")}, "\n> Kim\n> one\n> two"),
+        ({"title": "same", "message_item": typed("same")}, "\n> same"),
+        ({"message_item": {"type": 3, "voice_item": {"text": "spoken"}}}, "\n> spoken"),
+        ({"svr_id": 4, "partial_text": {"start": "from", "end": "to"}}, "\n> from … to"),
+        ({"message_item": {"type": 0, "msg_id": "4"}}, ""),
+    ],
+)
+def test_a_quote_follows_the_text(reference, quote):
+    (event,) = from_wechat(wire_message(1, item_list=[typed("/translate", ref_msg=reference)]))
+    assert event.text == "/translate" + quote
+
+
+@pytest.mark.parametrize("kind", [0, None])
+def test_a_message_with_no_type_is_the_owners(kind):
+    assert [event.text for event in from_wechat(wire_message(1, message_type=kind))] == ["hello"]
 
 
 def test_wechat_ignores_bot_and_unfinished_messages():
@@ -73,8 +124,13 @@ def places(value):
             yield from places(value[key])
 
 
-QUOTE = {"type": 1, "text_item": {"text": "x"}, "ref_msg": {"message_item": {"msg_id": "4"}}}
-SAMPLE = {"msgs": [wire_message(1, item_list=[QUOTE])]}
+REFERENCE = {"title": "t", "message_item": typed("y", msg_id="4"), "partial_text": {"start": "y"}}
+ITEMS = [
+    typed("x", ref_msg=REFERENCE),
+    {"type": 3, "voice_item": {"text": "z"}},
+    {"type": 4, "file_item": {"file_name": "a"}},
+]
+SAMPLE = {"msgs": [wire_message(1, item_list=ITEMS)]}
 
 
 @settings(seeded, max_examples=40)

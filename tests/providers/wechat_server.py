@@ -50,6 +50,7 @@ class WeChatServer(LoopbackServer):
         self.token = None
         self.scans = []  # QR statuses to give before `confirmed`
         self.gives_ids = True
+        self.lapsed = False  # an idle session answers -14 until it is announced again
         self.hold_seconds = 1
         self._ids = itertools.count(FIRST_ID)
         self._pairings = itertools.count(1)
@@ -81,7 +82,9 @@ class WeChatServer(LoopbackServer):
             return Answer({"qrcode": "handle", "qrcode_img_content": "https://qr.example/c0de"})
         if name == "get_qrcode_status" and request.query.get("qrcode") == "handle":
             return Answer(self.scans.pop(0) if self.scans else self.confirmation())
-        if request.token != self.token or request.headers["authorizationtype"] != "ilink_bot_token":
+        self.lapsed = self.lapsed and name != "msg/notifystart"
+        credential = request.token, request.headers["authorizationtype"]
+        if self.lapsed or credential != (self.token, "ilink_bot_token"):
             return Answer({"errcode": -14, "errmsg": "session timeout"})
         if not (b64decode(request.headers["x-wechat-uin"]).isdigit() and request.json["base_info"]):
             return Answer({"ret": -1}, 400)

@@ -1,4 +1,4 @@
-"""One paired WeChat account, as a provider: its owner's text DMs, and replies to them."""
+"""One paired WeChat account, as a provider: its owner's DMs, and replies to them."""
 
 import os
 import time
@@ -21,13 +21,12 @@ from botpost.provider import (
     Rejected,
     SendOutcome,
     TextLimit,
-    Unknown,
 )
 from botpost.providers.extras import setting
-from botpost.providers.listening import Until, poll
+from botpost.providers.listening import OUTAGE_SECONDS, Until, poll
 from botpost.providers.outcomes import Failure
 from botpost.providers.wechat.api import CHANNEL_VERSION, POLL_SECONDS, STALE_TOKEN, Api
-from botpost.providers.wechat.decode import ORDER, with_tokens
+from botpost.providers.wechat.decode import DECODER, ORDER, with_tokens
 from botpost.providers.wechat.state import Continuation, State, default_directory
 from botpost.providers.wire import word
 
@@ -40,9 +39,17 @@ _CAPABILITIES = Capabilities(
     # Tencent's client counts 4,000 JavaScript characters.
     text=TextLimit(size=4000, unit="utf-16", split=False),
 )
-_PAIR_AGAIN = "pairing-stale (run `botpost pair wechat`)"
+_PAIR_AGAIN = "run `botpost pair wechat`, restart the host, and renew the Grant."
+_REFUSED = f"iLink refuses the credential: {_PAIR_AGAIN}"
+_STALE = (
+    f"iLink answers -14, as it does once the owner pairs another bot. If this lasts, {_PAIR_AGAIN}"
+)
+_FAILING = "If iLink is up, it may want a newer client: raise WECHAT_CHANNEL_VERSION, and restart."
+_QUICK_STALE_POLLS = 4
+_LONGEST_PAUSE_SECONDS = 600
 _POLL_GRACE_SECONDS = 5
 _PRESENCE_SECONDS = 1
+_RENEWAL_SECONDS = 5
 
 
 class WeChat(Provider):
@@ -70,6 +77,8 @@ class WeChat(Provider):
         self._api = Api(pairing.endpoint, channel_version)
         self._timeout = timeout
         self._poll_seconds = POLL_SECONDS
+        self._lapsed = False
+        self._stale_polls = 0
 
     @classmethod
     def from_env(cls, **options: Any) -> Self:
@@ -92,6 +101,7 @@ class WeChat(Provider):
             self_id=self._pairing.account,
             fingerprint=self._pairing.fingerprint,
             order=ORDER,
+            decoder=DECODER,
             capabilities=_CAPABILITIES,
         )
 
@@ -111,6 +121,7 @@ class WeChat(Provider):
         found = self._state.continuation(self._pairing, source) if source else None
         if found is None or not self._answers(found, outgoing):
             raise ProviderError("stale-route", permanent=True)
+        self._renew_session()
         return found
 
     def send(self, outgoing: Outgoing, prepared: object | None = None) -> SendOutcome:
@@ -128,8 +139,7 @@ class WeChat(Provider):
         try:
             answer = self._post("sendmessage", {"msg": message}, timeout=self._timeout)
         except Failure as failure:
-            is_stale = failure.code == STALE_TOKEN and not isinstance(failure.outcome, Unknown)
-            return Rejected(_PAIR_AGAIN) if is_stale else failure.outcome
+            return failure.outcome
         server_id = answer.get("message_id")
         has_id = type(server_id) in (int, str) and server_id
         return Accepted(acknowledgement=outgoing.key, server_id=str(server_id) if has_id else None)
@@ -149,6 +159,7 @@ class WeChat(Provider):
     def _read(self, cursor: str | None, until: Until) -> Page:
         """One poll. Its continuations are on disk before its events and cursor are committed."""
         self._state.check(self._pairing)
+        self._renew_session()
         try:
             answer = self._post(
                 "getupdates",
@@ -157,11 +168,10 @@ class WeChat(Provider):
                 stop=until,
             )
         except Failure as failure:
-            if failure.code == STALE_TOKEN and failure.permanent:
-                raise ProviderError(_PAIR_AGAIN, permanent=True) from None
-            if failure.reason == "timeout":
-                return Page(())
-            raise
+            if failure.reason != "timeout":
+                raise self._explained(failure) from None
+            answer = {}  # iLink may hold an idle poll for longer than we wait
+        self._stale_polls = 0
         if type(held := answer.get("longpolling_timeout_ms")) is int and 0 < held <= 300_000:
             self._poll_seconds = held / 1000
         decoded = list(with_tokens(answer, self._pairing.account, self.owner))
@@ -173,9 +183,30 @@ class WeChat(Provider):
             self._state.keep(self._pairing, continuations)
         return Page([event for event, _ in decoded], word(answer.get("get_updates_buf")))
 
-    def _announce(self, presence: str) -> None:
-        with suppress(Failure):  # a courtesy, on which nothing depends
-            self._post(presence, {}, timeout=_PRESENCE_SECONDS)
+    def _explained(self, failure: Failure) -> ProviderError:
+        """A poll's failure, with its remedy. A -14 that lasts is tried less and less often."""
+        if failure.code != STALE_TOKEN:
+            if failure.code is not None:
+                failure.advice = _REFUSED if failure.permanent else _FAILING
+            return failure
+        self._stale_polls += 1
+        slow = self._stale_polls - _QUICK_STALE_POLLS
+        pause = min(slow * OUTAGE_SECONDS, _LONGEST_PAUSE_SECONDS) if slow > 0 else None
+        return ProviderError("pairing-stale", retry_after=pause, advice=_STALE)
+
+    def _renew_session(self) -> None:
+        """A session that has lapsed while idle is reported to come back once it is announced."""
+        if self._lapsed:
+            self._announce("msg/notifystart", _RENEWAL_SECONDS)
+            self._lapsed = False
+
+    def _announce(self, presence: str, seconds: float = _PRESENCE_SECONDS) -> None:
+        with suppress(Failure):  # the next call shows whether it mattered
+            self._post(presence, {}, timeout=seconds)
 
     def _post(self, name: str, body: dict[str, Any], **options: Any) -> dict[str, Any]:
-        return self._api.post(name, body, self._pairing.token, **options)
+        try:
+            return self._api.post(name, body, self._pairing.token, **options)
+        except Failure as failure:
+            self._lapsed = self._lapsed or failure.code == STALE_TOKEN
+            raise

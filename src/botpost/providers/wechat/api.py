@@ -23,8 +23,10 @@ def _code(reply: Reply) -> object:
 
 _ERRORS = ErrorTable(
     code=_code,
-    not_sent=("-2",),  # throttled, out of quota or past the reply window: iLink does not say which
-    rejected=(STALE_TOKEN, "http-401", "http-403"),
+    # iLink publishes no list. -2 is throttled, out of quota or past the reply window. -14 is a
+    # lapsed session, which may come back, or a credential that another pairing has replaced.
+    not_sent=("-2", STALE_TOKEN),
+    rejected=("http-401", "http-403"),
 )
 
 

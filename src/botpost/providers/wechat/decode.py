@@ -8,10 +8,13 @@ from botpost.provider import Order
 from botpost.providers import wire
 
 ORDER: Order = "none"
+DECODER = 2
+"""Raised whenever the same message comes to be read as other content."""
 
-_FROM_USER = 1
+_FROM_BOT = 2
 _GENERATING = 1
-_TEXT = 1
+_TEXT, _VOICE = 1, 3
+_KINDS = {_TEXT: "text", 2: "image", _VOICE: "voice", 4: "file", 5: "video"}
 
 
 def decode(
@@ -37,36 +40,36 @@ def with_tokens(
 
 
 def _is_finished_user_message(body: Mapping[str, Any]) -> bool:
-    kind = body.get("message_type", _FROM_USER)
-    return bool(kind == _FROM_USER and body.get("message_state") != _GENERATING)
+    return bool(body.get("message_type") != _FROM_BOT and body.get("message_state") != _GENERATING)
 
 
 def _event(body: Mapping[str, Any], self_id: str, owner: str | None) -> Event:
     items = [wire.obj(item) for item in wire.items(body.get("item_list"))]
     sender = body.get("from_user_id")
     ids = {"conversation": sender, "id": body.get("message_id") or _first(items, "msg_id")}
-    texts = [_text(item) for item in items if item.get("type") == _TEXT]
     if body.get("to_user_id") != self_id:
-        reason = "account-changed"
-    elif body.get("group_id"):
-        reason = "not-direct"
-    elif sender == self_id or (owner is not None and sender != owner):
-        reason = "not-owner"
-    elif not items or None in texts:
-        reason = "malformed-message"
-    elif not texts:
-        reason = "not-text"
-    else:
-        return readable(
-            Message,
-            **ids,
-            sender=sender,
-            text="\n".join(filter(None, texts)),
-            direct=True,
-            reply_to=_quoted(_first(items, "ref_msg")),
-            at=_seconds(body.get("create_time_ms")),
-        )
-    return readable(Unreadable, reason=reason, **ids).model_copy(update={"reason": reason})
+        return _unreadable("account-changed", **ids)
+    if body.get("group_id"):
+        return _unreadable("not-direct", **ids)
+    if sender == self_id or (owner is not None and sender != owner):
+        return _unreadable("not-owner", **ids)
+    addressed = ids | {"sender": sender, "direct": True}
+    if all(_words(item) is None for item in items):
+        is_broken = not items or any(item.get("type") == _TEXT for item in items)
+        return _unreadable("malformed-message" if is_broken else "not-text", **addressed)
+    # The quote comes last, so that a command still begins the text.
+    reference = _first(items, "ref_msg")
+    return readable(
+        Message,
+        **addressed,
+        text="\n".join(filter(None, [*map(_text, items), _quote(reference)])),
+        reply_to=_quoted(reference),
+        at=_seconds(body.get("create_time_ms")),
+    )
+
+
+def _unreadable(reason: str, **fields: Any) -> Event:
+    return readable(Unreadable, reason=reason, **fields).model_copy(update={"reason": reason})
 
 
 def _token(value: Any) -> str | None:
@@ -77,11 +80,36 @@ def _first(items: list[Mapping[str, Any]], field: str) -> Any:
     return next((item[field] for item in items if item.get(field)), None)
 
 
-def _text(item: Mapping[str, Any]) -> str | None:
-    match item:
-        case {"text_item": {"text": str(text)}}:
-            return text
-    return None
+def _words(item: Mapping[str, Any]) -> str | None:
+    """What was typed, or WeChat's transcript of what was spoken."""
+    if item.get("type") == _VOICE:
+        return wire.word(wire.obj(item, "voice_item").get("text"))
+    text = wire.obj(item, "text_item").get("text")
+    return text if item.get("type") == _TEXT and isinstance(text, str) else None
+
+
+def _text(item: Mapping[str, Any]) -> str:
+    if (words := _words(item)) is not None:
+        return words
+    kind = item.get("type")
+    name = wire.word(wire.obj(item, "file_item").get("file_name")) or ""
+    return (
+        f"[unreadable: {_KINDS.get(kind, 'item') if type(kind) is int else 'item'}] {name}".strip()
+    )
+
+
+def _quote(reference: Any) -> str:
+    """What the message itself carries of the one that it quotes. Newer apps send only an id."""
+    if not isinstance(reference, dict):
+        return ""
+    item, chosen = wire.obj(reference, "message_item"), wire.obj(reference, "partial_text")
+    parts = [
+        wire.word(reference.get("title")),
+        _text(item) if item.get("type") else None,
+        " … ".join(filter(None, (wire.word(chosen.get(edge)) for edge in ("start", "end")))),
+    ]
+    lines = (line for part in dict.fromkeys(parts) if part for line in part.splitlines())
+    return "\n".join(f"> {line}" for line in lines)
 
 
 def _quoted(reference: Any) -> Any:

@@ -26,6 +26,11 @@ CREATE TABLE IF NOT EXISTS continuation (
     fingerprint TEXT, expires REAL
 );
 """
+_PRAGMAS = (
+    # On macOS, a plain fsync leaves the data in the drive's cache.
+    "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;"
+)
+_PAIRED_AGAIN = "The account was paired again. Restart the host, and renew its Grant."
 
 
 def default_directory() -> Path:
@@ -74,7 +79,7 @@ class State:
     def check(self, pairing: Pairing) -> None:
         """Raise if somebody has paired again since `pairing` was read."""
         if self.pairing() != pairing:
-            raise ProviderError("account-changed", permanent=True)
+            raise ProviderError("account-changed", permanent=True, advice=_PAIRED_AGAIN)
 
     def pair(self, pairing: Pairing) -> None:
         """Store a pairing. The continuations of a different one go with it."""
@@ -97,7 +102,7 @@ class State:
         now, current = self._clock(), pairing.fingerprint
         with self._transaction() as db:
             if _pairing(db) != pairing:
-                raise ProviderError("account-changed", permanent=True)
+                raise ProviderError("account-changed", permanent=True, advice=_PAIRED_AGAIN)
             db.executemany(
                 "REPLACE INTO continuation VALUES (NULL, ?, ?, ?, ?, ?)",
                 [
@@ -130,15 +135,13 @@ class State:
             if self.path.stat().st_mode & 0o077:  # as a copy or a restore may leave it
                 self.path.chmod(0o600)
             with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=rw", uri=True)) as db, db:
-                db.executescript(
-                    "PRAGMA synchronous = EXTRA; PRAGMA secure_delete = ON; BEGIN IMMEDIATE;"
-                    + _SCHEMA
-                )
+                db.executescript(f"{_PRAGMAS} BEGIN IMMEDIATE; {_SCHEMA}")
                 yield db
         except (sqlite3.Error, OSError) as error:
             passing = isinstance(error, sqlite3.OperationalError)  # locked, or the disk is full
             reason = f"state-unavailable: {self.path.name}: {getattr(error, 'strerror', error)}"
-            raise ProviderError(reason, permanent=not passing) from None
+            advice = "Restore wechat.db in the state directory or pair again, and restart the host."
+            raise ProviderError(reason, permanent=not passing, advice=advice) from None
 
 
 def _pairing(db: sqlite3.Connection) -> Pairing | None:
