@@ -118,13 +118,14 @@ class Synapse:
         self.stop(kill=kill)
         self.start()
 
-    def register(self, name):
+    def register(self, name, *, admin=False):
         """A new user, whose name begins with `name`."""
         username, route = f"{name}-{uuid.uuid4().hex[:8]}", "/_synapse/admin/v1/register"
         nonce = self.client.get(route).json()["nonce"]
-        signed = "\0".join([nonce, username, PASSWORD, "notadmin"]).encode()
+        signed = "\0".join([nonce, username, PASSWORD, "admin" if admin else "notadmin"]).encode()
         mac = hmac.new(_SECRET.encode(), signed, "sha1").hexdigest()
         form = {"nonce": nonce, "username": username, "password": PASSWORD, "mac": mac}
+        form["admin"] = admin
         return User(self, self.client.post(route, json=form).raise_for_status().json())
 
 

@@ -57,6 +57,11 @@ def hear(matrix, intake, last_text):
     return intake.live
 
 
+def open_cut_offs(intake):
+    last = {(cut.conversation, cut.code): cut.over for cut in intake.cut_offs}
+    return {key for key, over in last.items() if not over}
+
+
 def deliver(matrix, outgoing):
     return matrix.send(outgoing, matrix.prepare(outgoing))
 
@@ -139,6 +144,104 @@ def test_a_room_is_heard_from_its_invitation_on(synapse, matrix, intake, ann, bo
     assert texts(hear(matrix, intake, said[-1])) == ["seen", *said]
 
 
+def visible_to(who):
+    return [{"type": "m.room.history_visibility", "content": {"history_visibility": who}}]
+
+
+@pytest.mark.parametrize("chat", [0, 60])
+@pytest.mark.parametrize("history", ["shared", "joined"])
+@pytest.mark.parametrize("steps", [["kick"], ["ban", "unban"]], ids=["kick", "ban"])
+def test_a_rejoin_loses_nothing_and_replays_nothing(matrix, ann, bot, steps, history, chat):
+    room = ann.create_room(bot, initial_state=visible_to(history))
+    bot.join(room)
+    ann.say(room, "old")
+    with listening(matrix, intake := RecordingIntake()):
+        eventually(intake.cursor)
+    said = ["first stay", *(f"n{n}" for n in range(chat))]
+    for text in said:
+        ann.say(room, text)
+    for step in steps:
+        ann.call("POST", "rooms", room, step, json={"user_id": bot.id})
+        ann.say(room, "while outside")
+    ann.invite(room, bot)
+    ann.say(room, "while invited")
+    with listening(matrix, intake):
+        eventually(lambda: ann.membership(room, bot) == "join")
+        ann.say(room, "last")
+        eventually(lambda: "last" in texts(intake.live), 60)
+    assert texts(intake.live) == [*said, *["while invited"] * (history == "shared"), "last"]
+    assert open_cut_offs(intake) == set()
+
+
+def test_a_hidden_invitation_does_not_make_the_past_live(matrix, intake, ann, bot):
+    new = ann.create_room()
+    ann.say(new, "before the invitation", mentions=[bot])
+    [joined] = visible_to("joined")
+    ann.call("PUT", "rooms", new, "state", joined["type"], "", json=joined["content"])
+    ann.invite(new, bot)
+    bot.join(new)
+    ann.say(new, "after")
+    assert texts(hear(matrix, intake, "after")) == ["after"]
+
+
+@pytest.mark.parametrize(
+    ("how", "first", "codes"), [("kick", 0, []), ("ban", 11, ["messages-lost"])]
+)
+def test_removal_is_reported_with_what_came_before(
+    matrix, intake, ann, bot, room, how, first, codes
+):
+    said = [f"n{n}" for n in range(60)]
+    for text in said:
+        ann.say(room, text)
+    ann.call("POST", "rooms", room, how, json={"user_id": bot.id})
+    ann.say(room, "while outside")
+    assert texts(hear(matrix, intake, said[-1])) == said[first:]
+    assert open_cut_offs(intake) == {(room, code) for code in ["not-in-room", *codes]}
+
+
+@pytest.mark.parametrize("preset", ["public_chat", "private_chat"])
+def test_an_upgrade_is_followed_or_reported(matrix, ann, bot, preset):
+    room = ann.create_room(bot, preset=preset)
+    bot.join(room)
+    with listening(matrix, intake := RecordingIntake()):
+        eventually(intake.cursor)
+    upgraded = ann.call("POST", "rooms", room, "upgrade", json={"new_version": "12"})
+    ann.say(new := upgraded["replacement_room"], "before the bot came")
+    with listening(matrix, intake):
+        if preset == "private_chat":
+            assert eventually(lambda: open_cut_offs(intake)) == {(room, "room-upgraded")}
+            ann.invite(new, bot)
+        eventually(lambda: intake.live)
+    assert (texts(intake.live), open_cut_offs(intake)) == (["before the bot came"], set())
+
+
+def test_stickers_and_polls_arrive_and_reactions_leave_no_trace(matrix, intake, ann, room):
+    stored = ann.request("POST", "/_matrix/media/v3/upload", content=b"picture").json()
+    sticker = ann.send(
+        room, {"body": "A cat", "url": stored["content_uri"], "info": {}}, "m.sticker"
+    )
+    liked = {"m.relates_to": {"rel_type": "m.annotation", "event_id": sticker, "key": "+"}}
+    ann.redact(room, ann.send(room, liked, "m.reaction"))
+    poll, text = "org.matrix.msc3381.poll.start", "org.matrix.msc1767.text"
+    ann.send(room, {poll: {"question": {text: "Lunch?"}, "answers": [{text: "Yes"}]}}, poll)
+    heard = hear(matrix, intake, "[poll] Lunch?\n- Yes")
+    assert [event.text for event in heard] == ["[sticker] A cat", "[poll] Lunch?\n- Yes"]
+    assert matrix.fetch(Route(room, sticker)) == heard[:1]
+    assert matrix.history(Route(room), None, 2).events == heard
+    assert b"".join(matrix.download(Route(room, sticker), heard[0].files[0])) == b"picture"
+
+
+def test_a_locked_user_waits_and_a_suspended_one_is_refused(synapse, matrix, intake, bot, room):
+    admin, outgoing = synapse.register("admin", admin=True), Outgoing("k1", Route(room), "hi")
+    admin.request("PUT", f"/_synapse/admin/v2/users/{bot.id}", json={"locked": True})
+    assert matrix.send(outgoing) == NotSent("M_USER_LOCKED")
+    with listening(matrix, intake):
+        assert eventually(lambda: open_cut_offs(intake)) == {(None, "listen-failing")}
+    admin.request("PUT", f"/_synapse/admin/v2/users/{bot.id}", json={"locked": False})
+    admin.request("PUT", f"/_synapse/admin/v1/suspend/{bot.id}", json={"suspend": True})
+    assert matrix.send(outgoing) == Rejected("M_USER_SUSPENDED")
+
+
 def test_only_trusted_invitations_to_plain_rooms_are_accepted(synapse, matrix, intake, ann, bot):
     eve = synapse.register("eve")
     encryption = {"type": "m.room.encryption", "content": {"algorithm": "m.megolm.v1.aes-sha2"}}
@@ -149,6 +252,7 @@ def test_only_trusted_invitations_to_plain_rooms_are_accepted(synapse, matrix, i
         eventually(lambda: ann.membership(plain, bot) == "join")
         eventually(lambda: ann.membership(secret, bot) == "leave")
     assert eve.membership(strange, bot) == "invite"
+    assert open_cut_offs(intake) == {(secret, "encrypted-room")}
 
 
 @pytest.mark.parametrize("joined_elsewhere", [False, True])
@@ -175,8 +279,9 @@ def test_a_room_that_turns_encrypted_is_refused_both_ways(matrix, intake, ann, r
     with listening(matrix, intake):
         [event] = eventually(lambda: intake.live)
     assert event == Unreadable(
-        reason="encrypted rooms are unsupported", conversation=room, id=sealed
+        reason="encrypted rooms are unsupported", conversation=room, id=sealed, sender=ann.id
     )
+    assert open_cut_offs(intake) == {(room, "encrypted-room")}
     with pytest.raises(ProviderError, match="encrypted-room"):
         deliver(matrix, Outgoing("k1", Route(room), "in the clear"))
     assert ann.messages(room) == []

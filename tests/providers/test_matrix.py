@@ -9,7 +9,7 @@ from tests.providers.loopback import DROP, Answer, RecordingIntake, eventually, 
 from tests.providers.matrix_server import ANN, ROOM, SELF, TOKEN, MatrixServer, error
 
 from botpost.errors import InvalidInput, Refused
-from botpost.events import File, Unreadable
+from botpost.events import File
 from botpost.provider import (
     Accepted,
     NotSent,
@@ -112,11 +112,9 @@ def test_a_sync_too_large_to_read_is_read_in_pages(server, matrix, intake, monke
 def test_a_gap_that_may_not_be_read_is_recorded_and_passed(server, matrix, intake):
     said = [server.say(f"n{n}") for n in range(60)]
     server.fail("messages", error(403, "M_FORBIDDEN"))
-    lost, *rest = hear(matrix, intake)
-    assert lost == Unreadable(
-        reason="skipped events cannot be read: M_FORBIDDEN", conversation=ROOM
-    )
-    assert [message.id for message in rest] == said[10:]
+    assert [message.id for message in hear(matrix, intake)] == said[10:]
+    [lost] = [cut for cut in intake.cut_offs if not cut.over]
+    assert (lost.code, lost.conversation) == ("messages-lost", ROOM)
 
 
 @pytest.mark.parametrize(("fault", "files"), [(Answer(b"", 503), 1), (error(500, "M_UNKNOWN"), 0)])
@@ -133,8 +131,9 @@ def test_a_token_revoked_in_mid_sync_moves_no_cursor(server, matrix, intake, whe
         mention_replying_to(server, "$0")
     server.fail("m.direct", Answer({ANN: [ROOM]} if where == "joined_members" else {}))
     server.fail(where, error(401, "M_UNKNOWN_TOKEN"))
-    with pytest.raises(ProviderError, match="M_UNKNOWN_TOKEN"):
+    with pytest.raises(ProviderError, match="M_UNKNOWN_TOKEN") as ended:
         matrix.listen(intake, Event())
+    assert "MATRIX_ACCESS_TOKEN" in ended.value.advice
     assert intake.batches == []
 
 
@@ -176,6 +175,14 @@ def test_a_join_that_fails_holds_up_nothing_and_is_tried_again(server, matrix, i
     [
         (error(429, "M_LIMIT_EXCEEDED", retry_after_ms=1500), NotSent("M_LIMIT_EXCEEDED", 1.5)),
         (error(401, "M_UNKNOWN_TOKEN"), Rejected("M_UNKNOWN_TOKEN")),
+        (error(401, "M_USER_LOCKED"), NotSent("M_USER_LOCKED")),
+        (error(403, "M_RESOURCE_LIMIT_EXCEEDED"), NotSent("M_RESOURCE_LIMIT_EXCEEDED")),
+        (error(403, "ORG_MATRIX_EXPIRED_ACCOUNT"), NotSent("ORG_MATRIX_EXPIRED_ACCOUNT")),
+        (error(403, "M_USER_LIMIT_EXCEEDED"), Rejected("M_USER_LIMIT_EXCEEDED")),
+        (error(403, "ORG.MATRIX.MSC3848.NOT_JOINED"), Rejected("ORG.MATRIX.MSC3848.NOT_JOINED")),
+        (error(400, "M_MISSING_PARAM"), Rejected("M_MISSING_PARAM")),
+        (error(403, "M_UNKNOWN"), Rejected("M_UNKNOWN-403")),
+        (error(400, "COM.EXAMPLE_NOVEL"), Unknown("COM.EXAMPLE_NOVEL")),
         (error(400, "M_UNKNOWN"), Rejected("M_UNKNOWN-400")),
         (error(500, "M_UNKNOWN"), Unknown("M_UNKNOWN-500")),
         (Answer({}), Unknown("unreadable-response")),

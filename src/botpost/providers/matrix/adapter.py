@@ -33,18 +33,21 @@ from botpost.provider import (
 from botpost.providers.extras import required_setting, setting
 from botpost.providers.http import CALL_SECONDS, TRANSFER_SECONDS
 from botpost.providers.listening import Until, poll
-from botpost.providers.matrix.api import CLIENT, ClientApi, path, required
+from botpost.providers.matrix import cutoffs
+from botpost.providers.matrix.api import CLIENT, LOGGED_OUT, ClientApi, path, required
+from botpost.providers.matrix.cursor import Cursor
 from botpost.providers.matrix.decode import (
+    DECODER,
     ORDER,
     SEND_KEY,
     RoomEvent,
-    current_content,
     files_of,
     parent_of,
 )
+from botpost.providers.matrix.joining import Joiner
 from botpost.providers.matrix.rooms import Rooms
-from botpost.providers.matrix.syncing import Syncer, read_cursor
-from botpost.providers.outcomes import outcome_of
+from botpost.providers.matrix.syncing import Syncer
+from botpost.providers.outcomes import Failure, outcome_of
 from botpost.providers.wire import obj, word
 
 IDEMPOTENCY_SECONDS = 1800.0
@@ -70,8 +73,9 @@ class _Account:
 class Matrix(Provider):
     """One Matrix user, through one access token.
 
-    `inviters` says whose invitations are accepted: `@ann:example.org`, `*:example.org` or `*`.
-    By default nobody's are, since anybody on any homeserver can send one.
+    `inviters` says whose invitations are accepted, and whose room upgrades are followed:
+    `@ann:example.org`, `*:example.org` or `*`. By default nobody's are, since anybody on any
+    homeserver can send an invitation.
     """
 
     name = "matrix"
@@ -122,6 +126,7 @@ class Matrix(Provider):
             self_id=user,
             fingerprint=fingerprint("matrix", user),
             order=ORDER,
+            decoder=DECODER,
             capabilities=self._capabilities,
         )
 
@@ -135,9 +140,14 @@ class Matrix(Provider):
         @cache
         def syncer() -> Syncer:  # built inside the loop, which retries if that needs the server
             rooms, device = self._account.rooms, self._account.device
-            return Syncer(self._api, rooms, device, intake, until, self._connected_at)
+            joiner = Joiner(self._api, rooms, self._inviters, intake, until)
+            return Syncer(self._api, rooms, joiner, device, intake, until, self._connected_at)
 
-        poll(self.name, intake, until, lambda cursor: syncer().read(cursor))
+        try:
+            poll(self.name, intake, until, lambda cursor: syncer().read(cursor))
+        except Failure as failure:
+            failure.advice = cutoffs.LOG_IN if failure.code in LOGGED_OUT else cutoffs.SYNC_REFUSED
+            raise
 
     def prepare(self, outgoing: Outgoing) -> str | None:
         self._check_device()
@@ -203,7 +213,7 @@ class Matrix(Provider):
             if file.message != parent_of(holder):
                 raise ProviderError("file-not-on-source", permanent=True)
             holder = self._present(route.conversation, file.message)
-        if file.id not in (held.id for held in files_of(current_content(holder))):
+        if file.id not in (held.id for held in files_of(holder)):
             raise ProviderError("file-not-on-source", permanent=True)
         yield from self._api.download(file.id)
 
@@ -218,9 +228,7 @@ class Matrix(Provider):
         who = self._api.get("account", "whoami")
         user = required(who, "user_id")
         if self._known is None or self._known.rooms.self_id != user:
-            self._known = _Account(
-                Rooms(self._api, user, self._inviters), word(who.get("device_id"))
-            )
+            self._known = _Account(Rooms(self._api, user), word(who.get("device_id")))
         return self._known
 
     def _check_device(self) -> None:
@@ -229,8 +237,8 @@ class Matrix(Provider):
         They settle each `unknown` send that did happen, which a retry would now post twice.
         """
         if (intake := self._unchecked) is not None:
-            cursor = read_cursor(intake.cursor())
-            if cursor and cursor.get("device") != self._account.device:
+            cursor = Cursor.load(intake.cursor())
+            if cursor.since and cursor.device != self._account.device:
                 raise ProviderError("catching-up-after-new-login", retry_after=5)
             self._unchecked = None
 
@@ -250,7 +258,7 @@ def _media_type(file: Upload) -> str:
 
 def _content(outgoing: Outgoing, content_uri: object) -> dict[str, Any]:
     content: dict[str, Any] = {
-        # A notice is how a bot speaks, but push rules mute one even where it names somebody.
+        # A notice is how a bot speaks, but it pings nobody, and no bot may answer one.
         "msgtype": "m.text" if outgoing.mentions else "m.notice",
         "body": outgoing.text,
         # Present even when empty: that is what stops `@room` or a name in the text from pinging.

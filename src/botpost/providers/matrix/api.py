@@ -5,14 +5,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
+from botpost.provider import NotSent
 from botpost.providers.http import Http
-from botpost.providers.matrix.decode import RoomEvent
+from botpost.providers.matrix.content import MESSAGE_TYPES
+from botpost.providers.matrix.decode import ENCRYPTED, RoomEvent
 from botpost.providers.outcomes import ErrorTable, Failure, Reply, unreadable_reply
 from botpost.providers.wire import items, obj, word
 
 CLIENT = "_matrix/client/v3"
 CLIENT_V1 = "_matrix/client/v1"
-TIMELINE_TYPES = ("m.room.message", "m.room.redaction", "m.room.encrypted", "m.room.member")
+STATE_TYPES = ("m.room.member", "m.room.encryption", "m.room.tombstone")
+TIMELINE_TYPES = (*MESSAGE_TYPES, "m.room.redaction", ENCRYPTED, *STATE_TYPES)
 
 # Members choose how large their events are, up to 64 KiB each, and a page that is refused would
 # be refused for ever. So pages are bounded by count, and by this only as a last resort.
@@ -20,6 +23,8 @@ PAGE_BYTES = 64 * 2**20
 _PAGE = 50
 
 LOGGED_OUT = ("M_UNKNOWN_TOKEN", "M_MISSING_TOKEN", "M_USER_DEACTIVATED")
+LOCKED_OUT = ("M_USER_LOCKED", "ORG_MATRIX_EXPIRED_ACCOUNT", "M_RESOURCE_LIMIT_EXCEEDED")
+"""The token is good, and works again once the server's administrator has acted."""
 OUT_OF_REACH = ("M_FORBIDDEN", "M_NOT_FOUND")
 """What one room answers once we may no longer read it. The other rooms go on."""
 
@@ -36,18 +41,32 @@ def _wait(reply: Reply) -> float | None:
     return min(ms, 2**53) / 1000 if type(ms) is int and ms >= 0 else None
 
 
+# The specification's codes and Synapse's, less those of registration, passwords and other APIs.
 ERRORS = ErrorTable(
     code=_code,
-    not_sent=("M_LIMIT_EXCEEDED",),
+    not_sent=("M_LIMIT_EXCEEDED", *LOCKED_OUT),
     rejected=(
         *LOGGED_OUT,
         *OUT_OF_REACH,
-        *("M_USER_SUSPENDED", "M_GUEST_ACCESS_FORBIDDEN", "M_CONSENT_NOT_GIVEN"),
-        *("M_TOO_LARGE", "http-413", "M_BAD_JSON", "M_NOT_JSON", "M_INVALID_PARAM"),
-        *("M_UNRECOGNIZED", "M_UNKNOWN-400", "M_UNKNOWN-404"),
+        *("M_UNAUTHORIZED", "M_USER_SUSPENDED", "M_GUEST_ACCESS_FORBIDDEN", "M_CONSENT_NOT_GIVEN"),
+        *("M_USER_LIMIT_EXCEEDED", "M_UNKNOWN_DEVICE", "M_EXCLUSIVE", "M_SERVER_NOT_TRUSTED"),
+        *("M_TOO_LARGE", "http-413", "M_BAD_JSON", "M_NOT_JSON", "M_UNRECOGNIZED"),
+        *("M_INVALID_PARAM", "M_MISSING_PARAM", "M_BAD_PAGINATION", "M_BAD_ALIAS"),
+        *("M_BAD_STATE", "M_INVALID_ROOM_STATE", "M_DUPLICATE_ANNOTATION", "M_INVITE_BLOCKED"),
+        *("M_UNSUPPORTED_ROOM_VERSION", "M_INCOMPATIBLE_ROOM_VERSION", "M_CANNOT_OVERWRITE_MEDIA"),
+        *("M_UNABLE_TO_AUTHORISE_JOIN", "M_UNABLE_TO_GRANT_JOIN"),
+        *("M_CANNOT_LEAVE_SERVER_NOTICE_ROOM", "ORG.MATRIX.MSC3866_USER_AWAITING_APPROVAL"),
+        "ORG.MATRIX.MSC3848.*",  # Synapse's finer forms of M_FORBIDDEN
+        *(f"M_UNKNOWN-{status}" for status in (400, 401, 403, 404, 405, 410, 411, 413, 415, 422)),
     ),
     wait=_wait,
 )
+
+
+def concerns_account(failure: Failure) -> bool:
+    """Whether a call about any other room would have failed in the same way."""
+    for_now = isinstance(failure.outcome, NotSent) and failure.code is not None
+    return for_now or failure.code in LOGGED_OUT or failure.reason == "closed"
 
 
 def path(prefix: str, *segments: str) -> str:

@@ -3,27 +3,25 @@
 A homeserver passes on whatever content a room's members send, so no field's type is trusted.
 """
 
-import re
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote
 
 from botpost.events import Edit, Event, File, Message, Retraction, Unreadable, readable
 from botpost.provider import Order
+from botpost.providers.matrix.content import MESSAGE_TYPES, read
 from botpost.providers.wire import items, obj, word
 
 ORDER: Order = "time"
+DECODER = 2
+"""Raised whenever the same event comes to be read as other content."""
+ENCRYPTED = "m.room.encrypted"
 SEND_KEY = "botpost.key"
 """A content field on all that botpost sends. Unlike a transaction id, every device sees it."""
 
 RoomEvent = Mapping[str, Any]
 
-_MEDIA = ("m.file", "m.image", "m.audio", "m.video")
-_AUTOMATED = ("m.notice", "m.server_notice")
-_MXC = re.compile(r"mxc://([\w\[][\w.:\[\]-]{0,254}/[\w-]{1,255})", re.ASCII)
-_PILL = re.compile(r"""href=["']https://matrix\.to/#/((?:@|%40)[^"'?/\s]{1,765})""")
-_QUOTE = re.compile(r"> (?:\* )?<@.*\n(?:>.*\n)*+\n?")
+_NOTICES = ("m.notice", "m.server_notice")
 
 
 def decode(
@@ -57,18 +55,13 @@ def direct_rooms(m_direct: Mapping[str, Any]) -> set[str]:
     return {room for rooms in m_direct.values() for room in items(rooms) if word(room)}
 
 
-def files_of(content: Mapping[str, Any], holder: str | None = None) -> tuple[File, ...]:
-    """A file's id is `server/media-id`. `holder` marks it as a parent's."""
-    if content.get("msgtype") not in _MEDIA:
-        return ()
-    media = _MXC.fullmatch(word(content.get("url")) or "")
-    name = word(content.get("filename")) or word(content.get("body")) or "file"
-    return (File(id=media[1], name=name, message=holder),) if media else ()
+def files_of(event: RoomEvent, holder: str | None = None) -> tuple[File, ...]:
+    """An event's files, under the edit that the server bundled with it, if any.
 
-
-def current_content(event: RoomEvent) -> Mapping[str, Any]:
-    """An event's content under the edit that the server bundled with it, if any."""
-    return obj(_bundled_edit(event), "content", "m.new_content") or obj(event, "content")
+    A file's id is `server/media-id`. `holder` marks it as a parent's.
+    """
+    content = obj(_bundled_edit(event), "content", "m.new_content") or obj(event, "content")
+    return read(event.get("type"), content, holder).files
 
 
 def parent_of(event: RoomEvent) -> str | None:
@@ -83,7 +76,7 @@ class Decoder:
     room: str
     direct: bool = False
     look_up: Callable[[str], RoomEvent] | None = None
-    """Reads an event of the room, to find a parent's file. Returns {} if there is none."""
+    """Reads another event of the room, such as a parent. Returns {} if there is none."""
 
     def event(self, event: RoomEvent) -> list[Event]:
         kind, content = event.get("type"), obj(event, "content")
@@ -93,16 +86,16 @@ class Decoder:
         if kind == "m.room.redaction":
             # The outer field first: before room version 11, the server checks only that one.
             target = event.get("redacts") or content.get("redacts")
-            return [self._retraction(target, event)] if target or not redaction else []
-        if kind == "m.room.encrypted" and not redaction:
+            is_news = (target or not redaction) and self._may_be_message(target)
+            return [self._retraction(target, event)] if is_news else []
+        relation = obj(content, "m.relates_to").get("rel_type")
+        if kind == ENCRYPTED and not redaction and relation != "m.annotation":
             return [self._unreadable("encrypted rooms are unsupported", event)]
-        if kind != "m.room.message" or content.get("msgtype") == "m.key.verification.request":
+        if kind not in MESSAGE_TYPES or content.get("msgtype") == "m.key.verification.request":
             return []
         if redaction:
             return [self._retraction(event.get("event_id"), redaction)]
-        if obj(content, "m.relates_to").get("rel_type") == "m.replace":
-            return [self._edit(event, content)]
-        return [self._message(event, content)]
+        return [(self._edit if relation == "m.replace" else self._message)(event, content)]
 
     def with_edit(self, event: RoomEvent) -> list[Event]:
         """An event read on its own, then the newest edit that the server bundled with it."""
@@ -113,21 +106,22 @@ class Decoder:
 
     def _message(self, event: RoomEvent, content: Mapping[str, Any]) -> Event:
         reply_to, thread = _relations(content)
-        sender, mentions = event.get("sender"), _mentions(content)
+        sender, said = event.get("sender"), read(event.get("type"), content)
         key = word(content.get(SEND_KEY)) or word(obj(event, "unsigned").get("transaction_id"))
+        notice = self._is_foreign_notice(event, content)
         return readable(
             Message,
             conversation=self.room,
             id=event.get("event_id"),
             sender=sender,
-            text=_text(content),
-            direct=self.direct,
-            mentions=mentions,
-            reply_to=reply_to,
+            text=said.text,
+            direct=self.direct and not notice,
+            mentions=() if notice else said.mentions,
+            reply_to=None if notice else reply_to,
             thread=thread,
             at=_seconds(event),
-            from_bot=content.get("msgtype") in _AUTOMATED or SEND_KEY in content,
-            files=files_of(content) or self._parent_files(event, mentions),
+            from_bot=content.get("msgtype") in _NOTICES or SEND_KEY in content,
+            files=said.files or self._parent_files(event, said.mentions),
             key=key if sender == self.self_id else None,
         )
 
@@ -135,16 +129,18 @@ class Decoder:
         new, target = obj(content, "m.new_content"), content["m.relates_to"].get("event_id")
         if not new:
             return self._unreadable("an edit has no m.new_content", event)
-        mentions, files = _mentions(new), files_of(new)
+        said = read(event.get("type"), new)
+        mentions, files = () if self._is_foreign_notice(event, new) else said.mentions, said.files
         if self.look_up and not files and word(target) and event.get("sender") != self.self_id:
             original = self.look_up(target)  # only the original says what it replied to
-            files = self._parent_files(original, mentions + _mentions(obj(original, "content")))
+            before = read(original.get("type"), obj(original, "content"))
+            files = self._parent_files(original, mentions + before.mentions)
         return readable(
             Edit,
             conversation=self.room,
             id=target,
             sender=event.get("sender"),
-            text=_text(new),
+            text=said.text,
             mentions=mentions,
             files=files,
             at=_seconds(event),
@@ -152,19 +148,39 @@ class Decoder:
             revision_id=event.get("event_id"),
         )
 
+    def _is_foreign_notice(self, event: RoomEvent, content: Mapping[str, Any]) -> bool:
+        """Matrix forbids answering a notice automatically, so one addresses nobody."""
+        return content.get("msgtype") in _NOTICES and event.get("sender") != self.self_id
+
+    def _may_be_message(self, target: object) -> bool:
+        """Taking back a reaction or a vote is a redaction too."""
+        found = self.look_up(target) if self.look_up and isinstance(target, str) else {}
+        return found.get("type") in (None, ENCRYPTED, *MESSAGE_TYPES)
+
     def _parent_files(self, event: RoomEvent, mentions: tuple[str, ...]) -> tuple[File, ...]:
         if not self.look_up or event.get("sender") == self.self_id:
             return ()
         parent = parent_of(event) if self.direct or self.self_id in mentions else None
-        found = self.look_up(parent) if parent else {}
-        return files_of(current_content(found), parent) if found else ()
+        if not parent or self._is_foreign_notice(event, obj(event, "content")):
+            return ()
+        return files_of(self.look_up(parent), parent)
 
     def _retraction(self, target: object, redaction: RoomEvent) -> Event:
         sender, at = word(redaction.get("sender")), _seconds(redaction)
         return readable(Retraction, conversation=self.room, id=target, sender=sender, at=at)
 
     def _unreadable(self, reason: str, event: RoomEvent) -> Event:
-        return readable(Unreadable, reason=reason, conversation=self.room, id=event.get("event_id"))
+        content = obj(event, "content")
+        notice = self._is_foreign_notice(event, content)
+        return readable(
+            Unreadable,
+            reason=reason,
+            conversation=self.room,
+            id=event.get("event_id"),
+            sender=event.get("sender"),
+            direct=self.direct and not notice,
+            mentions=() if notice else read(event.get("type"), content).mentions,
+        )
 
 
 def _bundled_edit(event: RoomEvent) -> RoomEvent:
@@ -186,23 +202,3 @@ def _relations(content: Mapping[str, Any]) -> tuple[str | None, str | None]:
     if thread and relation.get("is_falling_back") is True:  # there only for older clients
         return None, thread
     return word(obj(relation, "m.in_reply_to").get("event_id")), thread
-
-
-def _text(content: Mapping[str, Any]) -> object:
-    body = content.get("body")
-    if not isinstance(body, str):
-        return body
-    if files_of(content):  # the body is a caption only where it differs from a given file name
-        return body if word(content.get("filename")) not in (None, body) else ""
-    if obj(content, "m.relates_to", "m.in_reply_to") and (quote := _QUOTE.match(body)):
-        return body[quote.end() :]  # older clients quote the parent above a reply
-    return body
-
-
-def _mentions(content: Mapping[str, Any]) -> tuple[str, ...]:
-    if "m.mentions" in content:
-        found = items(obj(content, "m.mentions").get("user_ids"))
-    else:  # a client from before Matrix 1.7 mentions with a link, after any quoted parent
-        html = (word(content.get("formatted_body")) or "").rpartition("</mx-reply>")[2]
-        found = [unquote(user) for user in _PILL.findall(html)]
-    return tuple(dict.fromkeys(filter(word, found)))
