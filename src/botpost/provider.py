@@ -221,6 +221,8 @@ class Provider(ABC):
         """Read the message as it is now: a `Retraction`, or a `Message` with any edit marker.
 
         Where the provider serves the original and its edits apart, return both, original first.
+        A failure holds a reply, unless its reason is `permission-missing`: the host has said that
+        the account may not read here, so the reply leaves unchecked.
         """
         raise ProviderError("unsupported", permanent=True)
 

@@ -57,6 +57,8 @@ def fetch_sources(hub: Hub, plans: Iterable[Fetch]) -> NotSent | None:
             result = fetch(hub, plan)
         except Refused as refusal:
             reason = refusal.details.get("reason", refusal.code)
+            if reason == "permission-missing":  # as for an account that cannot fetch at all
+                continue
             return NotSent(f"fetch failed: {reason}", refusal.details.get("retry_after"))
         if result.outcome == "rejected":
             return NotSent(f"fetch failed: {result.code}")
