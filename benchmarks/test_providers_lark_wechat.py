@@ -1,11 +1,13 @@
 """The Lark and WeChat decoders, and Lark's webhook up to the store's door."""
 
+import json
+
 import pytest
 from tests.providers import wechat_server
 from tests.providers.lark_server import ANN, BOT, GROUP, LarkServer, Posted, seal
 
-from botpost.providers.lark import content
 from botpost.providers.lark import decode as lark
+from botpost.providers.lark import writing
 from botpost.providers.wechat import decode as wechat
 from botpost.providers.wechat.state import Continuation, Pairing, State
 
@@ -46,7 +48,8 @@ def test_lark_webhook(benchmark, size):
     "text", ["some <b>words</b>, " * 6000, "<" + " " * 120_000], ids=["markup", "spaces"]
 )
 def test_lark_escaping(benchmark, text):
-    assert benchmark(content.write, text, ())["text"].replace("\u200b", "") == text
+    _, content = benchmark(writing.write, text, ())
+    assert json.loads(content)["text"].replace("\u200b", "") == text
 
 
 @pytest.mark.parametrize("count", [1, 1000])

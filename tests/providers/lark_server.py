@@ -5,8 +5,9 @@
         asked = lark.say("hello", mention=True)
         eventually(lambda: lark.sent)
 
-`say`, `share_file`, `edit` and `recall` play the other user. Events wait for a long connection
-and are repeated until acknowledged; for a webhook, `deliver(provider.webhook)` hands them over.
+`say`, `share_file`, `forward`, `edit` and `recall` play the other user. Events wait for a long
+connection and are repeated until acknowledged; for a webhook, `deliver(provider.webhook)` hands
+them over.
 """
 
 import email
@@ -14,16 +15,28 @@ import itertools
 import json
 import logging
 import os
-import re
 import threading
 import time
 from base64 import b64encode
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import replace
 from hashlib import sha256
 from urllib.parse import unquote
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from tests.providers.lark_messages import (
+    ANN,
+    APP_ID,
+    APPS,
+    BOT,
+    DM,
+    GROUP,
+    OTHER_BOT,
+    TOPICS,
+    VERIFICATION_TOKEN,
+    Posted,
+    envelope,
+)
 from tests.providers.loopback import Answer, LoopbackServer
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
@@ -31,11 +44,9 @@ from websockets.sync.server import serve
 from botpost.providers.lark import Lark
 from botpost.providers.lark.frames import Frame, headers
 
-APP_ID, APP_SECRET, BOT = "cli_ada", "app-secret-4f1c", "ou_ada"
-ENCRYPT_KEY, VERIFICATION_TOKEN = "encrypt-key-9b2e", "verification-token-77d0"
-ANN, OTHER_BOT = "ou_ann", "ou_otherbot"
-GROUP, DM, TOPICS = "oc_group", "oc_dm", "oc_topics"
-APPS = {BOT: APP_ID, OTHER_BOT: "cli_other"}
+__all__ = ["ANN", "APPS", "APP_ID", "BOT", "DM", "GROUP", "OTHER_BOT", "TOPICS", "Posted"]
+
+APP_SECRET, ENCRYPT_KEY = "app-secret-4f1c", "encrypt-key-9b2e"
 
 
 def refusal(code, status=400, **headers):
@@ -57,94 +68,19 @@ def seal(envelope, key=ENCRYPT_KEY, *, at=None):
     }, body
 
 
-def envelope(kind, event):
-    header = {"event_id": os.urandom(8).hex(), "event_type": kind, "app_id": APP_ID}
-    return {"schema": "2.0", "header": header | {"token": VERIFICATION_TOKEN}, "event": event}
-
-
-@dataclass
-class Posted:
-    id: str
-    chat: str
-    sender: str
-    kind: str
-    content: dict
-    created: int
-    mentions: list = field(default_factory=list)
-    parent: str | None = None
-    root: str | None = None
-    thread: str | None = None
-    edited: int | None = None
-    deleted: bool = False
-
-    @property
-    def text(self):
-        return self.content.get("text")
-
-    @property
-    def pings(self):
-        return re.findall(r'<at user_id="([^"]*)"', self.text or "")
-
-    def _common(self):
-        links = {"parent_id": self.parent, "root_id": self.root, "thread_id": self.thread}
-        return {name: value for name, value in links.items() if value} | {
-            "message_id": self.id,
-            "chat_id": self.chat,
-            "create_time": str(self.created),
-            "update_time": str(self.edited or self.created),
-        }
-
-    def event(self, kind="im.message.receive_v1"):
-        mentions = [
-            {
-                "key": f"@_user_{n}",
-                "id": {"open_id": user},
-                "name": user[3:].title(),
-                "mentioned_type": "bot" if user in APPS else "user",
-            }
-            for n, user in enumerate(self.mentions, 1)
-        ]
-        message = self._common() | {
-            "chat_type": "p2p" if self.chat == DM else "group",
-            "message_type": self.kind,
-            "content": json.dumps(self.content),
-            "mentions": mentions,
-        }
-        sender_type = "bot" if self.sender in APPS else "user"
-        sender = {"sender_id": {"open_id": self.sender}, "sender_type": sender_type}
-        return envelope(kind, {"sender": sender, "message": message})
-
-    def item(self, with_open_bot_id=True):
-        def who(user):
-            return {"id": APPS.get(user, user), "id_type": "app_id" if user in APPS else "open_id"}
-
-        sender = who(self.sender) | {"sender_type": "app" if self.sender in APPS else "user"}
-        if with_open_bot_id and self.sender in APPS:
-            sender["open_bot_id"] = self.sender
-        content = "This message was recalled" if self.deleted else json.dumps(self.content)
-        return self._common() | {
-            "msg_type": self.kind,
-            "body": {"content": content},
-            "sender": sender,
-            "deleted": self.deleted,
-            "updated": self.edited is not None,
-            "mentions": [
-                who(user) | {"key": f"@_user_{n}", "name": user[3:].title()}
-                for n, user in enumerate(self.mentions, 1)
-            ],
-        }
-
-
 class LarkServer(LoopbackServer):
     def __init__(self):
         super().__init__()
         self.messages = {}
         self.files = {}  # key: (name, bytes)
         self.pending = []  # envelopes, or raw frames, that nobody has acknowledged
-        self.acks = []
+        self.acks = []  # the status of each answered frame, in order
         self.pings = []
         self.sockets = []
         self.tokens = set()  # clear it to expire them
+        self.reads_groups = True  # whether the app has the scope im:message.group_msg
+        self.is_other_brand = False  # a Feishu app on Lark's domain, or the reverse
+        self.refuses_handshakes = False
         self.part_bytes = 2**20
         self.ping_seconds = 120
         self._uuids = {}
@@ -172,6 +108,13 @@ class LarkServer(LoopbackServer):
         key = f"file_{next(self._count)}"
         self.files[key] = (name, data)
         return self.post("file", {"file_key": key, "file_name": name}, **where)
+
+    def forward(self, *messages, **where):
+        """A merged forward, which holds copies of `messages` as they are now."""
+        with self._lock:
+            container = self.post("merge_forward", {}, **where)
+            container.forwarded = [replace(message) for message in messages]
+        return container
 
     def post(
         self, kind, content, *, chat=GROUP, sender=ANN, mentions=(), reply_to=None, topic=False
@@ -204,6 +147,11 @@ class LarkServer(LoopbackServer):
             ids = {"message_id": message.id, "chat_id": message.chat}
             when = {"recall_time": str(message.edited), "recall_type": "message_owner"}
             self.pending.append(envelope("im.message.recalled_v1", ids | when))
+
+    def membership(self, change, chat=GROUP):
+        """The bot is `added` to a group, or `deleted` from it."""
+        event = {"chat_id": chat, "operator_id": {"open_id": ANN}, "name": "Private plans"}
+        self.pending.append(envelope(f"im.chat.member.bot.{change}_v1", event))
 
     def deliver(self, webhook):
         """Offer each waiting event once, and return the statuses. A refused one keeps waiting."""
@@ -252,7 +200,9 @@ class LarkServer(LoopbackServer):
             case _, ["im", "v1", "messages", id, *_] if id not in self.messages:
                 return refusal(230001)
             case "GET", ["im", "v1", "messages", id]:
-                return _ok(items=[self.messages[id].item("with_sender_name" in request.query)])
+                if not (self.reads_groups or self.messages[id].chat == DM):
+                    return refusal(230027)
+                return _ok(items=self.messages[id].items(request.query))
             case "POST", ["im", "v1", "messages", id, "reply"]:
                 topic = request.json.get("reply_in_thread")
                 return self._send(request, reply_to=self.messages[id], topic=topic)
@@ -268,7 +218,7 @@ class LarkServer(LoopbackServer):
 
     def _send(self, request, **where):
         body = request.json
-        if len(request.body) > 150_000:
+        if len(request.body) > (30_000 if body["msg_type"] == "post" else 150_000):
             return refusal(230025)
         if len(body["uuid"]) > 50:
             return refusal(230001)
@@ -284,6 +234,8 @@ class LarkServer(LoopbackServer):
         in_thread = query["container_id_type"] == "thread"
         if not 0 < size <= 50 or (in_thread and "start_time" in query):
             return refusal(230001)
+        if not (self.reads_groups or container == DM):
+            return refusal(230027)
         found = [
             message
             for message in self.messages.values()
@@ -295,7 +247,7 @@ class LarkServer(LoopbackServer):
             found.reverse()
         start = int(query.get("page_token", 0))
         return _ok(
-            items=[m.item("with_sender_name" in query) for m in found[start : start + size]],
+            items=[m.item(query) for m in found[start : start + size]],
             has_more=start + size < len(found),
             page_token=str(start + size),
         )
@@ -317,7 +269,7 @@ class LarkServer(LoopbackServer):
     def _download(self, message, key, kind):
         if message.deleted:
             return refusal(230110)
-        if f'"{key}"' not in json.dumps(message.content):
+        if not message.holds(key):
             return refusal(234003)
         if kind != ("image" if key.startswith("img_") else "file"):
             return refusal(234001)
@@ -328,13 +280,25 @@ class LarkServer(LoopbackServer):
     def _endpoint(self, body):
         if body != {"AppID": APP_ID, "AppSecret": APP_SECRET}:
             return refusal(1000040345, 200)
+        if self.is_other_brand:  # the rest of the API serves both brands
+            return refusal(1000040351, 200)
         if self._sockets is None:
             quiet = logging.Logger("lark-server", logging.CRITICAL)
-            self._sockets = serve(self._hold, "127.0.0.1", 0, close_timeout=0.1, logger=quiet)
+            self._sockets = serve(
+                self._hold,
+                "127.0.0.1",
+                0,
+                process_request=self._admit,
+                close_timeout=0.1,
+                logger=quiet,
+            )
             threading.Thread(target=self._sockets.serve_forever, daemon=True).start()
         port = self._sockets.socket.getsockname()[1]
         url = f"ws://127.0.0.1:{port}/ws/v2?device_id=1&service_id=33&ticket=socket-ticket-5a"
         return _ok(URL=url, ClientConfig={"PingInterval": self.ping_seconds})
+
+    def _admit(self, socket, request):
+        return socket.respond(403, "") if self.refuses_handshakes else None
 
     def _hold(self, socket):
         self.sockets.append(socket)
@@ -351,8 +315,9 @@ class LarkServer(LoopbackServer):
                     time.sleep(0.01)
         self.sockets.remove(socket)
 
-    def _push(self, socket, event):
-        payload, number = json.dumps(event).encode(), next(self._count)
+    def frames(self, event, number):
+        """An event as raw frames. Put in `pending`, they are sent once, with no wait between."""
+        payload = json.dumps(event).encode()
         starts = range(0, len(payload), self.part_bytes)
         for index, start in reversed(list(enumerate(starts))):  # parts may come in any order
             frame = Frame(seq_id=number, log_id=2**63, service=33, method=1)
@@ -360,11 +325,15 @@ class LarkServer(LoopbackServer):
             for key, value in named.items():
                 frame.headers.add(key=key, value=str(value))
             frame.payload = payload[start : start + self.part_bytes]
-            socket.send(frame.SerializeToString())
+            yield frame.SerializeToString()
+
+    def _push(self, socket, event):
+        number = next(self._count)
+        for frame in self.frames(event, number):
+            socket.send(frame)
         deadline = time.monotonic() + 3
         while time.monotonic() < deadline:
             if (answer := self._hear(socket, 0.05)) and answer.seq_id == number:
-                self.acks.append(json.loads(answer.payload)["code"])
                 return self.acks[-1]
         return None
 
@@ -372,6 +341,7 @@ class LarkServer(LoopbackServer):
         with suppress(TimeoutError):
             frame = Frame.FromString(socket.recv(seconds))
             if headers(frame)["type"] != "ping":
+                self.acks.append(json.loads(frame.payload)["code"])
                 return frame
             self.pings.append(frame.service)
             frame.headers[0].value = "pong"

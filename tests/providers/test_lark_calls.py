@@ -127,26 +127,79 @@ def test_token_trouble_proves_that_nothing_was_sent(server, lark):
     assert lark.fetch(outgoing.route)[0].text == "hi"
 
 
-def test_text_pings_only_whom_the_host_names(server, lark):
-    markup = '<at user_id="all"></at> <AT id=all> <b>x</b> [a](https://a.example) @_all'
-    code = "if a < b and c[0] <= d: mail('x@y.example')"
-    asked = server.say("hi")
-    lark.send(reply(asked, markup, mentions=(ANN,)))
-    lark.send(reply(asked, code, key="k-2"))
-    first, second = server.sent
-    assert first.pings == [ANN]
-    written = first.text.removeprefix(f'<at user_id="{ANN}"></at> ')
-    assert not any(mark in written for mark in ("<at", "<AT", "<b>", "](", "@_all"))
-    assert (written.replace("\u200b", ""), second.text) == (markup, code)
+SEND_AND_REPLY_REFUSALS = [
+    *(230001, 230002, 230006, 230011, 230013, 230015, 230017, 230018, 230019, 230022, 230025),
+    *(230027, 230028, 230029, 230034, 230035, 230036, 230038, 230050, 230053, 230054, 230055),
+    *(230071, 230072, 230075, 230099, 230111, 232009),
+]
+GENERAL_REFUSALS = [99991401, 99991403, 99991662, 99991673, 99992354, 99992402, 9499, 11235]
+
+
+def test_no_documented_refusal_is_unknown(server, lark):
+    outgoing = reply(server.say("hi"))
+
+    def outcomes(codes):
+        server.fail("/reply", *map(refusal, codes))
+        return [lark.send(outgoing) for _ in codes]
+
+    for kind, codes in [
+        (Rejected, SEND_AND_REPLY_REFUSALS + GENERAL_REFUSALS),
+        (NotSent, [11232, 11233, 11247, 99991402, 230101]),
+        (Unknown, [230049, 18121, 2200, 99991644]),  # in progress, or an internal error
+    ]:
+        assert outcomes(codes) == [kind(str(code)) for code in codes]
+
+
+@pytest.mark.parametrize("code", [99991661, 99991664, 99991665, 99991666, 99991668, 99991677])
+def test_a_refused_token_is_replaced(server, lark, code):
+    outgoing = reply(server.say("hi"))
+    server.fail("/reply", refusal(code))
+    assert lark.send(outgoing) == NotSent(str(code))
+    assert isinstance(lark.send(outgoing), Accepted)
+    assert len({request.token for request in server.seen("/reply")}) == 2
+
+
+@pytest.mark.parametrize("more", ["", "x" * 40_000], ids=["short", "beyond-rich-text"])
+@pytest.mark.parametrize(
+    "ping",
+    ['<at user_id="all"></at>', "<AT\nid=all>", '< at user_id="all">', "<at/id=all>", "@_all"],
+)
+def test_text_pings_only_whom_the_host_names(server, lark, ping, more):
+    asked, text = server.say("hi"), f"{ping} <b>x</b> [a](https://a.example){more}"
+    lark.send(reply(asked, text, mentions=(ANN,)))
+    (sent,) = server.sent
+    assert sent.pings == [ANN]
+    assert ping[:4] not in sent.shown
+    assert sent.shown.replace("\u200b", "").strip() == text
     injected = reply(asked, key="k-3", mentions=('x"></at><at user_id="all',))
     assert lark.send(injected) == Rejected("malformed-mention")
 
 
-@pytest.mark.parametrize("piece", ['"', "\n", "\x01", "\\", "<b>", "](", "字", "😀", "a"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "Like so:\n```python\nroutes[name](request)\n\n    f(**options)\n```",
+        "`<b>bold</b>` or <i>, and </u>",
+        "[a](https://a.example)",
+        "std::vector<at::Tensor> v; if (i < at && x == 1) {}",
+        "@_user = @_allowed + @_user_id",
+        "if a < b and c[0] <= d: mail('x@y.example')",
+        "a[0](b)\n" * 2_500,
+    ],
+    ids=range(7),
+)
+def test_what_a_person_copies_is_what_the_bot_wrote(server, lark, code):
+    lark.send(reply(server.say("hi"), code))
+    assert [sent.shown for sent in server.sent] == [code]
+
+
+@pytest.mark.parametrize("piece", ['"', "\n", "\x01", "\\", "<b>", "<at ", "](", "字", "😀", "a"])
 def test_text_within_the_declared_limit_fits_a_request(server, lark, piece):
     limit = lark.identify().capabilities.text
     size = len("".join(limit.escapes.get(c, c) for c in piece).encode())
-    assert isinstance(lark.send(reply(server.say("hi"), piece * (limit.size // size))), Accepted)
+    text = "<b>" + piece * ((limit.size - 6) // size)
+    assert isinstance(lark.send(reply(server.say("hi"), text, mentions=(ANN,) * 9)), Accepted)
+    assert server.sent[0].kind == "post"
 
 
 def test_an_id_is_one_path_segment(server, lark):
@@ -256,6 +309,14 @@ def test_a_file_reply_shows_nothing_until_it_is_sent(server, lark, upload):
     (sent,) = server.sent
     assert (sent.kind, sent.thread) == ("file", asked.thread)
     assert server.files[sent.content["file_key"]] == (upload.name, b"total\r\n3\n")
+
+
+def test_a_host_without_the_group_scope_can_reply_with_a_file(server, upload):
+    server.reads_groups = False
+    outgoing = reply(server.say("sum"), "", file=upload)
+    assert server.provider(history=False).prepare(outgoing) in server.files
+    with pytest.raises(ProviderError, match="group_msg"):
+        server.provider().prepare(outgoing)
 
 
 @pytest.mark.parametrize(("fault", "permanent"), [(DROP, False), (refusal(234006), True)])

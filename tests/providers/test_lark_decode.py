@@ -1,12 +1,15 @@
 """The Lark decoder: known shapes, and any JSON at all."""
 
+import json
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from tests.providers.damage import damaged, every_damage, seeded
+from tests.providers.lark_bodies import BODIES
 from tests.providers.lark_server import ANN, APP_ID, BOT, DM, GROUP, OTHER_BOT, Posted, envelope
 
 from botpost.events import Edit, Event, Message, Retraction, Unreadable
@@ -59,14 +62,15 @@ def test_placeholders_do_not_run_together_and_at_all_names_nobody():
 def test_rich_text(content):
     event = decoded(content, "post", mentions=[BOT])
     assert event.text == (
-        f"Plan\n@{BOT} see \n[this](https://a.example)\n```python\n1 < 2\n```\n[image]:OK:"
+        f"Plan\n@{BOT} see \n[this](https://a.example)\n[unreadable: novel]\n"
+        "```python\n1 < 2\n```\n[image]:OK:"
     )
     assert [(file.key, file.name) for file in event.files] == [("img_1", "image")]
 
 
 def test_other_kinds_still_arrive():
     event = decoded({"file_key": "x"}, "sticker", chat=DM)
-    assert (event.text, event.direct, event.files) == ("[sticker]", True, ())
+    assert (event.text, event.direct, event.files) == ("[unreadable: sticker]", True, ())
 
 
 def test_recall_edit_and_unfamiliar_events():
@@ -88,7 +92,7 @@ def test_malformed_message_keeps_ids_and_no_text(content):
     event = posted({}).event()
     event["event"]["message"]["content"] = content
     assert lark.decode(event, BOT) == [
-        Unreadable(reason="malformed-message", conversation=GROUP, id="om_2")
+        Unreadable(reason="malformed-message", conversation=GROUP, id="om_2", sender=ANN)
     ]
 
 
@@ -102,7 +106,7 @@ def test_malformed_message_keeps_ids_and_no_text(content):
 def test_event_and_rest_item_decode_alike(text, sender, mentions, rich):
     body = (RICH | {"title": text}, "post") if rich else ({"text": f"@_user_2 {text}"}, "text")
     message = posted(*body, sender=sender, mentions=mentions, parent="om_1")
-    item = message.item()
+    item = message.item({"with_sender_name": "true"})
     for mention in item["mentions"]:
         if mention["id"] == ANN:
             mention["name"] = "Renamed"
@@ -111,6 +115,33 @@ def test_event_and_rest_item_decode_alike(text, sender, mentions, rich):
     assert event == lark.decode_item(item, BOT, app_id=APP_ID)
 
 
+def as_body(kind, body, me):
+    event = posted({}, kind).event()
+    event["event"]["message"]["content"] = json.dumps(body)
+    return lark.decode(event, me)
+
+
+def forwarding(listed, me):
+    inside = [item for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []
+    return [lark.decode_item(FORWARD.item(), me, app_id=APP_ID, forwarded=inside)]
+
+
+def test_a_forward_that_contains_itself_ends():
+    (event,) = forwarding([FORWARD.item() | {"upper_message_id": "om_2"}], BOT)
+    assert event.text.endswith(">   [unreadable: merge_forward]")
+
+
+def test_an_id_shown_as_text_or_code_is_no_mention():
+    nodes = [{"tag": "code_block", "text": f'<at user_id="{BOT}"></at> @_user_1'}]
+    event = decoded(
+        {"content": [nodes, [{"tag": "text", "text": f"@{BOT}"}]]}, "post", mentions=[ANN]
+    )
+    assert event.mentions == (ANN,)
+    assert "@_user_1" in event.text
+
+
+FORWARD = posted({}, "merge_forward")
+INSIDE = [posted({"text": "@_user_1"}, mentions=[BOT])]
 RECALL = {"message_id": "om_2", "chat_id": GROUP, "recall_time": "1800000009000"}
 SAMPLES = [
     (lark.decode, posted({"text": "@_user_1"}, mentions=[BOT], parent="om_1").event()),
@@ -119,6 +150,9 @@ SAMPLES = [
     (lambda item, me: [lark.decode_item(item, me, app_id=APP_ID)], posted(RICH, "post").item()),
     (lambda body, me: lark.decode(posted(body, "post").event(), me), RICH),
     (lambda body, me: lark.decode(posted(body, "file").event(), me), {"file_key": "k"}),
+    (lark.decode, envelope("im.chat.member.bot.deleted_v1", {"chat_id": GROUP})),
+    (forwarding, [FORWARD.item(), *(m.item() | {"upper_message_id": "om_2"} for m in INSIDE)]),
+    *((partial(as_body, kind), body) for kind, body, _, _ in BODIES.values()),
 ]
 
 

@@ -194,9 +194,10 @@ def test_an_edit_event_prompts_a_fetch(server, lark, intake):
     assert (edit.text, edit.at, edit.files) == (f"@{BOT} three", fetched.edited_at, original.files)
 
 
-def test_socket_joins_parts_and_acknowledges_after_commit(server, intake):
+@pytest.mark.parametrize("code", ["busy", "store-unavailable", "grant-suspended"])
+def test_socket_joins_parts_and_acknowledges_after_commit(server, intake, code):
     server.part_bytes, server.ping_seconds = 100, 0.01
-    intake.refusals = [Refused("busy", "")]
+    intake.refusals = [Refused(code, "")]
     server.pending += [b"\xff\xff", "text", envelope("novel", {})]
     server.say("你好" * 100)
     with listening(server.provider(), intake):

@@ -104,7 +104,7 @@ def test_requests_have_the_sdks_shape(sdk, server, tmp_path):
         }
 
     asked = server.share_file("a.csv", b"1", chat=TOPICS)
-    route, key = Route(TOPICS, asked.id, thread=asked.thread), asked.content["file_key"]
+    route, key = Route(TOPICS, asked.id, asked.sender, asked.thread), asked.content["file_key"]
     (path := tmp_path / "r").write_bytes(b"3")
     with closing(server.provider()) as ours:
         ours.send(Outgoing("k-1", route, "done"))
@@ -122,6 +122,7 @@ def test_requests_have_the_sdks_shape(sdk, server, tmp_path):
         im.CreateFileRequestBody, file_type="stream", file_name="r.csv", file=io.BytesIO(b"3")
     )
     listing = {"container_id_type": "chat", "container_id": GROUP, "sort_type": "ByCreateTimeDesc"}
+    whole = {"with_sender_name": True, "card_msg_content_type": "user_card_content"}
     answers = [
         client.message.reply(
             build(im.ReplyMessageRequest, message_id=asked.id, request_body=reply)
@@ -129,10 +130,8 @@ def test_requests_have_the_sdks_shape(sdk, server, tmp_path):
         client.message.create(
             build(im.CreateMessageRequest, receive_id_type="chat_id", request_body=post)
         ),
-        client.message.list(
-            build(im.ListMessageRequest, **listing, page_size=20, with_sender_name=True)
-        ),
-        client.message.get(build(im.GetMessageRequest, message_id=asked.id, with_sender_name=True)),
+        client.message.list(build(im.ListMessageRequest, **listing, page_size=20, **whole)),
+        client.message.get(build(im.GetMessageRequest, message_id=asked.id, **whole)),
         client.message_resource.get(
             build(im.GetMessageResourceRequest, message_id=asked.id, file_key=key, type="file")
         ),

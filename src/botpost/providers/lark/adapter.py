@@ -1,6 +1,5 @@
 """One Lark or Feishu app, as a provider."""
 
-import json
 import re
 from collections.abc import Generator, Mapping, Sequence
 from functools import cached_property, partial
@@ -28,16 +27,17 @@ from botpost.provider import (
 )
 from botpost.providers.extras import required_setting, setting
 from botpost.providers.http import CALL_SECONDS, TRANSFER_SECONDS
-from botpost.providers.lark import content
+from botpost.providers.lark import writing
 from botpost.providers.lark.api import LARK, Api, path, required
-from botpost.providers.lark.callback import Callback, is_challenge
+from botpost.providers.lark.callback import WRONG_SECRETS, Callback, is_challenge
 from botpost.providers.lark.connection import Connection
-from botpost.providers.lark.decode import ORDER
+from botpost.providers.lark.decode import ORDER, VERSION
+from botpost.providers.lark.deliveries import Deliveries, Delivery
 from botpost.providers.lark.reader import Reader
-from botpost.providers.listening import Until, commit
+from botpost.providers.listening import Outage, Until
 from botpost.providers.outcomes import Failure, outcome_of
 from botpost.providers.sockets import hold_socket
-from botpost.providers.webhook import AsgiApp, Response, deliver, respond
+from botpost.providers.webhook import AsgiApp, BadDelivery, Response, deliver, respond
 from botpost.providers.wire import obj
 
 # Lark honours a `uuid` for an hour; the rest is room for a retry that is still on its way.
@@ -51,7 +51,8 @@ class Lark(Provider):
 
     Events arrive by webhook if an `encrypt_key` or `verification_token` is given, and over the
     long connection if not; `long_connection` overrides that. `history=False` is for an app
-    without the scope to list a group's messages.
+    without the scope to read a group's messages: if Lark then refuses the fetch before a reply in
+    a group, the reply leaves unchecked.
     """
 
     name = "lark"
@@ -77,6 +78,9 @@ class Lark(Provider):
         self._api = Api(app_id, app_secret, base_url, timeout)
         self._callback = Callback(app_id, encrypt_key, verification_token)
         self._intake: Intake | None = None
+        self._outage = Outage(None)
+        self._deliveries = Deliveries()
+        self._reads_groups = history
         self._capabilities = Capabilities(
             post="supported",
             edits="unsupported",
@@ -87,7 +91,7 @@ class Lark(Provider):
             send_files="supported",
             exclusive=not has_webhook if long_connection is None else long_connection,
             idempotency_seconds=_IDEMPOTENCY_SECONDS,
-            text=content.TEXT_LIMIT,
+            text=writing.TEXT_LIMIT,
         )
         self.asgi = AsgiApp(self.webhook)
 
@@ -111,28 +115,26 @@ class Lark(Provider):
 
     def identify(self) -> Identity:
         self_id = self._own_id()
-        self._reader = Reader(self._api, self_id)
+        self._reader = Reader(self._api, self_id, reads_groups=self._reads_groups)
         return Identity(
             self_id=self_id,
             fingerprint=fingerprint("lark", self._api.app_id, self_id),
             order=ORDER,
+            decoder=VERSION,
             capabilities=self._capabilities,
         )
 
     def attach(self, intake: Intake) -> None:
-        self._intake = intake
+        self._intake, self._outage = intake, Outage(intake)
 
     def webhook(self, headers: Mapping[str, str], body: bytes) -> Response:
         """Handle one delivery, given its raw body. A 200 means that it is committed."""
         return respond(self._receive, headers, body)
 
     def listen(self, intake: Intake, stop: Signal) -> None:
-        connection = Connection(
-            self._api, lambda envelope: commit(intake, Page(self._reader.delivered(envelope)))
-        )
-        hold_socket(
-            self.name, Until(stop, self._api.closed), connection.dial, connection.converse, intake
-        )
+        connection = Connection(self._api, intake, self._begin)
+        until = Until(stop, self._api.closed)
+        hold_socket(self.name, until, connection.dial, connection.converse, intake)
 
     def prepare(self, outgoing: Outgoing) -> str | None:
         """Upload a file, with the source checked before and after. Returns the file's key."""
@@ -140,9 +142,9 @@ class Lark(Provider):
             return None
         if outgoing.route.message is None:
             return self._upload(outgoing.file)
-        before = self._live_source(outgoing.route)
+        before = self._content_now(outgoing.route)
         key = self._upload(outgoing.file)
-        if _content(self._live_source(outgoing.route)) != _content(before):
+        if self._content_now(outgoing.route) != before:
             raise ProviderError("source-revised")  # the next try's fetch brings the edit in
         return key
 
@@ -151,16 +153,12 @@ class Lark(Provider):
         if not all(map(_USER_ID.fullmatch, outgoing.mentions)):
             return Rejected("malformed-mention")
         if outgoing.file is None:
-            kind, body = "text", content.write(outgoing.text, outgoing.mentions)
+            kind, body = writing.write(outgoing.text, outgoing.mentions)
         elif isinstance(prepared, str):
-            kind, body = "file", {"file_key": prepared}
+            kind, body = "file", writing.serialised({"file_key": prepared})
         else:
             return Rejected("file-not-uploaded")
-        message: dict[str, Any] = {
-            "msg_type": kind,
-            "content": json.dumps(body, ensure_ascii=False, separators=(",", ":")),
-            "uuid": outgoing.key,
-        }
+        message: dict[str, Any] = {"msg_type": kind, "content": body, "uuid": outgoing.key}
         if route.message is not None:
             target, query = path("im", "v1", "messages", route.message, "reply"), {}
             message["reply_in_thread"] = route.thread is not None
@@ -172,7 +170,7 @@ class Lark(Provider):
         return outcome_of(lambda: Accepted(self._api.send(target, params=query, json=message)))
 
     def fetch(self, route: Route) -> Sequence[Event]:
-        return [self._reader.fetch(route)]
+        return self._reader.fetch(route)
 
     def history(self, route: Route, cursor: str | None, limit: int) -> Page:
         return self._reader.history(route, cursor, limit)
@@ -181,7 +179,7 @@ class Lark(Provider):
         source = self._live_source(route)
         carried = source.files
         if file.message is not None and file.message == source.reply_to:
-            carried = self._reader.files_held_by(route.conversation, file.message)
+            carried = self._reader.quoted(route.conversation, file.message).files
         # The key is the one that Lark gives now, never the caller's.
         found = next((f for f in carried if (f.id, f.key) == (file.id, file.key)), None)
         if found is None or found.key is None:
@@ -192,19 +190,39 @@ class Lark(Provider):
 
     def close(self) -> None:
         self._api.close()
+        self._deliveries.close()
 
     @cached_property
     def _reader(self) -> Reader:
-        return Reader(self._api, self._own_id())
+        return Reader(self._api, self._own_id(), reads_groups=self._reads_groups)
 
     def _own_id(self) -> str:
         return required(obj(self._api.get(path("bot", "v3", "info")), "bot").get("open_id"))
 
     def _receive(self, headers: Mapping[str, str], body: bytes) -> Response:
-        envelope = self._callback.open(headers, body)
+        try:
+            envelope = self._callback.open(headers, body)
+        except BadDelivery as bad:
+            # Only refusals that last are shown, and any authentic delivery ends that.
+            if bad.status == 401 and self._callback.claims_to_be_larks(headers, body):
+                self._outage.failed(ProviderError(bad.reason, advice=WRONG_SECRETS))
+            raise
         if is_challenge(envelope):
             return Response.json({"challenge": envelope.get("challenge")})
-        return deliver(self._intake, self._reader.delivered(envelope) if self._intake else ())
+        delivery = self._begin(envelope) if self._intake else Delivery([])
+        self._outage.ended()
+        return deliver(self._intake, delivery.events())
+
+    def _begin(self, envelope: Mapping[str, Any]) -> Delivery:
+        return self._deliveries.begin(self._reader, envelope)
+
+    def _content_now(self, route: Route) -> object:
+        try:
+            return _content(self._live_source(route))
+        except ProviderError as error:
+            if error.reason != "permission-missing":
+                raise
+        return None
 
     def _live_source(self, route: Route) -> Message:
         source = self._reader.source(route)

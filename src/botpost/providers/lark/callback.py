@@ -11,6 +11,10 @@ from botpost.providers.wire import load_object, obj
 # Lark's last retry comes 7 h 5 min after the first try, and may carry the first timestamp.
 # Refusing it would lose a message, while a replay inside the window is only a duplicate.
 MAX_AGE_SECONDS = 8 * 3600
+WRONG_SECRETS = (
+    "The webhook refuses deliveries in Lark's name. Check LARK_ENCRYPT_KEY and "
+    "LARK_VERIFICATION_TOKEN against the developer console, and this machine's clock."
+)
 
 
 def is_challenge(envelope: Mapping[str, Any]) -> bool:
@@ -39,6 +43,10 @@ class Callback:
         if header.get("app_id", self.app_id) != self.app_id:
             raise BadDelivery(401, "another-app")
         return envelope
+
+    def claims_to_be_larks(self, headers: Mapping[str, str], body: bytes) -> bool:
+        """Tells a delivery under other secrets from a stray request. It proves nothing."""
+        return "x-lark-signature" in headers or self.app_id.encode() in body
 
 
 def _unseal(headers: Mapping[str, str], body: bytes, key: str) -> Mapping[str, Any]:
