@@ -96,8 +96,8 @@ def _post(holder: str, body: _Node, labels: Labels) -> Body:
     files = [
         _file(holder, node, "image" if node["tag"] == "img" else node["tag"])
         for row in (*simplified, *rows)
-        for node in map(obj, items(row))
-        if word(node.get("tag")) in _FILE_TAGS and _has_key(node)
+        for node in items(row)
+        if isinstance(node, dict) and word(node.get("tag")) in _FILE_TAGS and _has_key(node)
     ]
     for entry in map(obj, items(body.get("files") or post.get("files"))):
         if entry.get("is_folder"):
@@ -115,9 +115,9 @@ def _rows(title: object, rows: list[Any], labels: Labels, *, in_card: bool = Fal
     lines = [text] if (text := word(title)) else []
     for row in rows:
         nodes = row if isinstance(row, list) else [row] * (row is not None)
-        parts = [_node_text(obj(node), labels, in_card) for node in nodes] or [""]
-        for is_line, run in groupby(parts, lambda part: isinstance(part, _Line)):
-            lines.append(("\n" if is_line else "").join(run))
+        parts = [_node_text(n if isinstance(n, dict) else {}, labels, in_card) for n in nodes]
+        for kind, run in groupby(parts or [""], type):
+            lines.append(("\n" if kind is _Line else "").join(run))
     return lines
 
 
