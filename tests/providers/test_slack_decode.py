@@ -37,6 +37,10 @@ ENVELOPES = [
         POST | {"type": "app_mention"} | EDITED,
         change(POST | EDITED),
         DELETION,
+        POST | {"subtype": "new", "channel_type": "im"},
+        {"type": "channel_id_changed", "old_channel_id": "G1", "new_channel_id": "C1"},
+        {"type": "member_left_channel", "channel": "C1", "user": "UADA"},
+        {"type": "tokens_revoked", "tokens": {"bot": ["UADA"]}},
     )
 ]
 
@@ -91,6 +95,11 @@ def test_an_unfurl_has_the_messages_own_date_and_content():
     assert (unfurl.at, unfurl.text, unfurl.mentions) == (original.at, original.text, ("UADA",))
 
 
+def test_an_edit_in_the_second_of_posting_outranks_an_unfurl():
+    edited = POST | {"edited": {"ts": "1800000000.000000"}}
+    assert one(edited).edited_at == one(change(edited)).at > one(change(POST)).at
+
+
 @pytest.mark.parametrize("event", [DELETION, change({"subtype": "tombstone", "ts": TS})])
 def test_both_forms_of_deletion(event):
     assert one(event) == Retraction(conversation="C1", id=TS, at=1800000030.0009)
@@ -118,6 +127,14 @@ def test_a_descriptor_has_no_address_and_a_deleted_file_has_none():
 )
 def test_what_is_no_message_gives_no_event(event):
     assert decode({"event": event}, "UADA") == []
+
+
+def test_an_unknown_subtype_is_reported_only_if_it_addresses_the_bot():
+    novel = POST | {"subtype": "new"}
+    mention, direct = one(novel), one(novel | {"channel": "D1", "text": "hi"})
+    assert (type(mention), mention.id, mention.mentions) == (Unreadable, TS, ("UADA",))
+    assert (type(direct), direct.sender, direct.direct) == (Unreadable, "U7", True)
+    assert decode({"event": novel | {"text": "hi"}}, "UADA") == []
 
 
 @pytest.mark.parametrize("fields", [{"ts": 1800000000.0002}, {"text": 7}, {"user": None}])

@@ -3,6 +3,8 @@
 import threading
 import time
 from contextlib import closing, contextmanager
+from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 from tests.providers.loopback import DROP, Answer, RecordingIntake, eventually, listening
@@ -11,6 +13,7 @@ from tests.providers.slack_server import (
     LISTING_SCOPES,
     SCOPES,
     SELF,
+    TEAM,
     SlackServer,
     envelope,
     error,
@@ -18,6 +21,8 @@ from tests.providers.slack_server import (
 )
 
 import botpost
+from botpost.errors import Refused
+from botpost.providers import listening as listening_module
 from botpost.providers.slack import gaps
 
 HOUR = 3600
@@ -39,6 +44,25 @@ def say_ago(server, seconds, text, **fields):
     event = server.say(text, **fields)
     server._epoch = now
     return event
+
+
+def texts(intake):
+    return {event.text for event in intake.live}
+
+
+def open_cut_offs(intake):
+    latest = {(cut_off.code, cut_off.conversation): cut_off.over for cut_off in intake.cut_offs}
+    return [key for key, over in latest.items() if not over]
+
+
+def is_current(intake):
+    return abs(time.time() - float(intake.saved)) < 60
+
+
+@pytest.fixture
+def prompt(monkeypatch):
+    monkeypatch.setattr(gaps, "RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(listening_module, "FIRST_WAIT_SECONDS", 0.001)
 
 
 @contextmanager
@@ -124,7 +148,125 @@ def test_a_passing_failure_is_waited_out(server, fault):
 def test_the_cursor_moves_only_past_what_is_read_or_out_of_reach(server, code, moves):
     server.fail("conversations.history", error(code))
     with attached(server) as (_, intake):
-        assert (time.time() - float(intake.saved) < 60) == moves
+        assert is_current(intake) == moves
+        assert open_cut_offs(intake) == ([] if moves else [("token-refused", None)])
+
+
+@pytest.mark.parametrize("code", ["channel_is_limited_access", "access_denied", "missing_scope"])
+def test_a_refused_conversation_is_shown_and_stops_no_other(server, monkeypatch, code):
+    monkeypatch.setattr(gaps, "MARK_SECONDS", 0)
+    say_ago(server, 1800, "hidden")
+    server.say("direct", "D1")
+    server.refused["C1"] = code
+    with attached(server) as (slack, intake):
+        assert (texts(intake), is_current(intake)) == ({"direct"}, True)
+        assert open_cut_offs(intake) == [("history-refused", "C1")]
+        server.refused.clear()
+        intake.saved = f"{time.time() - 300:.6f}"
+        slack.webhook(*signed(envelope({"type": "new_kind"})))
+        settled()
+        assert (texts(intake), open_cut_offs(intake)) == ({"direct", "hidden"}, [])
+
+
+@pytest.mark.parametrize("code", ["internal_error", "never_heard_of", "request_timeout"])
+def test_a_failing_conversation_holds_the_cursor_and_alone_is_tried_again(server, prompt, code):
+    say_ago(server, 1800, "late")
+    server.say("direct", "D1")
+    server.refused["C1"] = code
+    with attached(server) as (_, intake):
+        assert (texts(intake), is_current(intake)) == ({"direct"}, False)
+        assert open_cut_offs(intake) == [("catch-up-failing", "C1")]
+        server.refused.clear()
+        eventually(lambda: is_current(intake))
+        assert (texts(intake), open_cut_offs(intake)) == ({"direct", "late"}, [])
+    assert [r.form["channel"] for r in server.seen("history")].count("D1") == 1
+
+
+def test_a_refused_thread_loses_nothing_around_it(server):
+    roots = [server.say(f"root {n}")["ts"] for n in range(2)]
+    for n, root in enumerate(roots):
+        server.say(f"reply {n}", thread_ts=root)
+    server.refused[roots[1]] = "method_not_supported_for_channel_type"
+    with attached(server) as (_, intake):
+        assert texts(intake) == {"root 0", "root 1", "reply 0"}
+        assert open_cut_offs(intake) == [("history-refused", "C1")]
+
+
+def test_a_listing_resumes_where_its_cursor_expired(server):
+    root = server.say("root")["ts"]
+    for n in range(9):
+        server.say(f"top {n}")
+        server.say(f"reply {n}", thread_ts=root)
+    server.cursors_expire = True
+    with attached(server) as (_, intake):
+        assert (len(intake.live), is_current(intake)) == (19, True)
+
+
+@pytest.mark.parametrize("fault", [error("invalid_cursor"), Answer({}, 500)])
+def test_a_failing_list_of_conversations_is_shown_until_it_works(server, prompt, fault):
+    server.say("missed")
+    server.fail("users.conversations", *[fault] * 4)
+    with attached(server) as (_, intake):
+        eventually(lambda: is_current(intake))
+    told = [
+        c.over for c in intake.cut_offs if (c.code, c.conversation) == ("catch-up-failing", None)
+    ]
+    assert (texts(intake), told) == ({"missed"}, [False, True])
+
+
+def test_an_organizations_token_reads_each_workspace(server):
+    server.channels["C2"], server.teams = [], {"T1": ["C1"], "T2": ["C1", "C2"], "T3": ["D1"]}
+    for channel in server.channels:
+        server.say(channel, channel)
+    with attached(server) as (_, intake):
+        assert [event.text for event in intake.live] == ["C1", "C2", "D1"]
+
+
+def rate_limited():
+    minute = int(time.time()) // 60 * 60
+    return signed({"type": "app_rate_limited", "team_id": TEAM, "minute_rate_limited": minute})
+
+
+def test_dropped_events_are_read_back_though_no_delivery_follows(server, prompt):
+    with attached(server, away=10) as (slack, intake):
+        server.say("before the notice")
+        assert slack.webhook(*rate_limited()).status == 200
+        eventually(lambda: intake.live)
+        server.say("after the notice")
+        eventually(lambda: "after the notice" in texts(intake))
+        assert open_cut_offs(intake) == []
+
+
+def test_dropped_events_are_read_back_after_a_restart(server):
+    with attached(server, away=10) as (slack, intake):
+        server.say("dropped")
+        slack.webhook(*rate_limited())
+    server.client(server.adapter()).attach(intake)
+    assert eventually(lambda: texts(intake)) == {"dropped"}
+
+
+@pytest.mark.parametrize("ahead", [300, 8 * HOUR, 9000 * HOUR])
+def test_a_cursor_from_a_clock_that_was_ahead_hides_nothing(server, ahead):
+    say_ago(server, 30 * HOUR, "missed")
+    with attached(server, away=-ahead) as (_, intake):
+        assert (texts(intake), is_current(intake)) == ({"missed"}, True)
+
+
+def test_the_cursor_is_taken_from_slacks_clock(server, monkeypatch):
+    slacks = int(time.time()) - 8 * HOUR
+    date = formatdate(slacks, usegmt=True)
+    monkeypatch.setattr(BaseHTTPRequestHandler, "date_time_string", lambda _: date)
+    with attached(server, away=8 * HOUR) as (_, intake):
+        assert float(intake.saved) == slacks
+
+
+def test_a_suspended_grant_keeps_the_cursor_until_it_is_back(server, prompt):
+    say_ago(server, 1800, "missed")
+    intake = RecordingIntake(f"{time.time() - HOUR:.6f}")
+    intake.refusals += [Refused("grant-suspended", "")] * 2
+    server.client(server.adapter()).attach(intake)
+    eventually(lambda: is_current(intake))
+    assert texts(intake) == {"missed"}
 
 
 def test_missing_scopes_are_reported(server, caplog):

@@ -2,10 +2,11 @@
 
 import hmac
 import json
+import time
 from collections import OrderedDict, deque
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from threading import Event as Signal
 from typing import Any, Self
 
@@ -32,29 +33,37 @@ from botpost.providers.http import CALL_SECONDS
 from botpost.providers.listening import Until, commit, log
 from botpost.providers.outcomes import outcome_of, unreadable_reply
 from botpost.providers.slack import sending
-from botpost.providers.slack.api import SlackMessage, WebApi
-from botpost.providers.slack.decode import ORDER, SEND_METADATA, Decoder, files_of
-from botpost.providers.slack.gaps import Gaps, listable
-from botpost.providers.slack.lookups import Lookups
+from botpost.providers.slack.api import WebApi
+from botpost.providers.slack.content import SlackMessage
+from botpost.providers.slack.decode import DECODER, ORDER, SEND_METADATA, Decoder, files_of, seconds
+from botpost.providers.slack.gaps import Gaps
+from botpost.providers.slack.installs import Install
+from botpost.providers.slack.lookups import Lookups, in_time
+from botpost.providers.slack.missed import Missed, listable, unlistable
+from botpost.providers.slack.notices import cut_off, restored
 from botpost.providers.sockets import Socket, hold_socket
-from botpost.providers.wire import items, load_object, obj, word
+from botpost.providers.wire import load_object, obj, word
 
 BASE_URL = "https://slack.com/api"
 
 _HISTORY_SCOPES = ("channels:history", "groups:history", "im:history", "mpim:history")
 _RECENT_SENDS = 1024
+_APP_TOKEN_ADVICE = (
+    "Slack refused to open a socket. Check that Socket Mode is on, and that SLACK_APP_TOKEN is a "
+    "valid app token (xapp-) with connections:write. Then restart the host."
+)
 
 
 @dataclass(frozen=True, slots=True)
 class _Account:
     identity: Identity
-    workspace: str
+    install: Install
     decoder: Decoder
-    listable: Sequence[str]
+    scopes: set[str] | None
 
 
 class Slack(Provider):
-    """One Slack app in one workspace.
+    """One Slack app in one workspace, or in one organization.
 
     With `app_token`, events arrive by Socket Mode. With `signing_secret`, they arrive by the
     Events API: serve `asgi`, or call `webhook` from your own route.
@@ -120,7 +129,11 @@ class Slack(Provider):
         until = Until(stop, self._api.http.closed)
 
         def dial() -> str:
-            opened = self._api.call("apps.connections.open", token=self._app_token, stop=until)
+            try:
+                opened = self._api.call("apps.connections.open", token=self._app_token, stop=until)
+            except ProviderError as error:
+                error.advice = error.advice or (_APP_TOKEN_ADVICE if error.permanent else None)
+                raise
             if not (address := word(opened.data.get("url"))):
                 raise unreadable_reply()
             return self._api.http.own(address)
@@ -183,7 +196,8 @@ class Slack(Provider):
 
     def _authenticate(self) -> _Account:
         reply = self._api.call("auth.test")
-        user, workspace = word(reply.data.get("user_id")), word(reply.data.get("team_id"))
+        user, enterprise = word(reply.data.get("user_id")), word(reply.data.get("enterprise_id"))
+        workspace = word(reply.data.get("team_id")) or enterprise
         if user is None or workspace is None:
             raise unreadable_reply()
         scopes = reply.headers.get("x-oauth-scopes")
@@ -194,6 +208,7 @@ class Slack(Provider):
             fingerprint=fingerprint("slack", workspace, user),
             order=ORDER,
             capabilities=can,
+            decoder=DECODER,
         )
         lookups = self._lookups if can.files == "supported" else None
         decoder = Decoder(
@@ -202,17 +217,22 @@ class Slack(Provider):
             self._file_keys,
             parent_files=lookups.parent_files if lookups else None,
             file_name=lookups.file_name if lookups else None,
+            is_person=self._lookups.is_person,
         )
-        self._known = _Account(identity, workspace, decoder, listable(granted))
+        install = Install(workspace, enterprise, reply.data.get("is_enterprise_install") is True)
+        self._known = _Account(identity, install, decoder, granted)
         return self._known
 
     def _gaps(self, intake: Intake, until: Until) -> Gaps:
         account = self._account
-        if not account.listable:
-            log.warning("slack: without channels:read or im:read, an outage can lose messages")
-        return Gaps(self._api, account.decoder, account.listable, intake, until)
+        if lacking := unlistable(account.scopes):
+            log.warning("slack: without %s, an outage can lose messages", ", ".join(lacking))
+        organization = account.install.organization
+        missed = Missed(self._api, listable(account.scopes), until, organization=organization)
+        return Gaps(missed, account.decoder, intake, until)
 
     def _receive(self, headers: Mapping[str, str], body: bytes) -> webhooks.Response:
+        arrived = time.monotonic()
         if not self._signing_secret:
             raise webhooks.BadDelivery(401, "no-signing-secret")
         timestamp = webhooks.check_timestamp(headers.get("x-slack-request-timestamp"))
@@ -222,32 +242,44 @@ class Slack(Provider):
         envelope = webhooks.parse(body)
         if envelope.get("type") == "url_verification":
             return webhooks.Response.json({"challenge": word(envelope.get("challenge"))})
-        response = webhooks.deliver(self._intake, self._decode(envelope))
-        if self._webhook_gaps:
-            self._webhook_gaps.reachable()
+        gaps = self._webhook_gaps
+        events = in_time(arrived, lambda: self._decode(envelope, gaps))
+        response = webhooks.deliver(self._intake, events)
+        if gaps:
+            gaps.reachable()
         return response
 
     def _converse(self, socket: Socket, intake: Intake, gaps: Gaps) -> None:
         gaps.reconnected()
+        idle_at = time.monotonic()  # a frame's time runs while it waits behind others
         for raw in socket.frames():
             gaps.reachable()
-            frame = (raw and load_object(raw)) or {}
-            if frame.get("type") == "disconnect":
+            if raw is None:
+                idle_at = time.monotonic()
+                continue
+            frame = load_object(raw) or {}
+            if frame.get("type") == "hello":
+                commit(intake, Page([restored("socket-mode-is-off")]))
+            elif frame.get("type") == "disconnect":
                 if frame.get("reason") in ("warning", "refresh_requested"):
                     return
-                switched_off = frame.get("reason") == "link_disabled"
-                raise ProviderError("socket-mode-is-off" if switched_off else "disconnected")
-            if frame.get("type") == "events_api":
-                commit(intake, Page(self._decode(obj(frame, "payload"))))
+                if frame.get("reason") != "link_disabled":
+                    raise ProviderError("disconnected")
+                commit(intake, Page([cut_off("socket-mode-is-off")]))
+                raise ProviderError("socket-mode-is-off")
+            elif frame.get("type") == "events_api":
+                decode = partial(self._decode, obj(frame, "payload"), gaps)
+                commit(intake, Page(in_time(idle_at, decode)))
             if envelope_id := word(frame.get("envelope_id")):
                 socket.send(json.dumps({"envelope_id": envelope_id}))
 
-    def _decode(self, envelope: Mapping[str, Any]) -> Sequence[Event]:
-        """An app's secret signs for every workspace that installs it, so check whose this is."""
-        account = self._account
-        parties = [envelope, *map(obj, items(envelope.get("authorizations")))]
-        named = [party.get(field) for party in parties for field in ("team_id", "enterprise_id")]
-        if any(named) and account.workspace not in named:
+    def _decode(self, envelope: Mapping[str, Any], gaps: Gaps | None) -> Sequence[Event]:
+        account, event = self._account, obj(envelope, "event") or envelope
+        claim = account.install.claim(envelope)
+        if event.get("type") == "app_rate_limited":  # it names a workspace, and no organization
+            is_ours = claim == "ours" or account.install.organization
+            return self._dropped(event.get("minute_rate_limited"), gaps) if is_ours else []
+        if claim == "theirs" or (claim == "if-member" and not self._is_heard(event)):
             return [Unreadable(reason="the event is for another workspace")]
         events = account.decoder.envelope(envelope)
         match events:
@@ -257,6 +289,19 @@ class Slack(Provider):
             ):  # with no receipt, only the key can settle the send
                 return [self._lookups.with_key(echo, account.decoder)]
         return events
+
+    def _is_heard(self, event: Mapping[str, Any]) -> bool:
+        """Whether the bot is in the event's channel. It may have been invited a moment ago."""
+        channel, self_id = word(event.get("channel")), self._account.identity.self_id
+        afresh = event.get("user") == self_id or self_id in (word(event.get("text")) or "")
+        return channel is not None and self._lookups.is_member(channel, afresh=afresh)
+
+    def _dropped(self, minute: object, gaps: Gaps | None) -> Sequence[Event]:
+        log.warning("slack: events are being dropped (app_rate_limited)")
+        if gaps:
+            gaps.dropped(seconds(str(minute)))
+        lacking = unlistable(self._account.scopes)
+        return [cut_off("events-dropped", ", ".join(lacking))] if lacking else []
 
     def _post(self, outgoing: Outgoing) -> Accepted:
         receipt = sending.post(self._api, outgoing)

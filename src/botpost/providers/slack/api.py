@@ -8,10 +8,9 @@ from typing import Any
 from botpost.provider import NotSent, ProviderError, Rejected
 from botpost.providers.http import Http, Stop
 from botpost.providers.outcomes import ErrorTable, Failure, Reply, unreadable_reply
+from botpost.providers.slack.content import SlackMessage
 from botpost.providers.slack.decode import seconds
 from botpost.providers.wire import obj, word
-
-SlackMessage = Mapping[str, Any]
 
 _PAGE = 200
 _MAX_PAGES = 25

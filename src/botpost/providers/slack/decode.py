@@ -5,27 +5,39 @@ Content is therefore read only from the fields that all three share.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from botpost.errors import InvalidInput
-from botpost.events import Edit, Event, File, Message, Retraction, readable
+from botpost.events import Edit, Event, File, Message, Retraction, Unreadable, readable
 from botpost.provider import Order
-from botpost.providers.wire import items, obj, word
+from botpost.providers.slack.content import SlackMessage, content_of, through_an_app
+from botpost.providers.slack.notices import notice
+from botpost.providers.wire import obj, word
 
 ORDER: Order = "time"
+DECODER = 2
+"""The first read only a message's `text` and its own files."""
 SEND_METADATA = "botpost_send"
 
-_CONTENT = (None, "", "file_share", "thread_broadcast", "me_message", "bot_message")
-_GONE = ("tombstone", "hidden_by_limit")
-_MENTION = re.compile(r"<@([\w.-]+)(?:\|[^<>]*)?>", re.ASCII)
+_CONTENT = (
+    *(None, "", "file_share", "file_mention", "thread_broadcast", "reply_broadcast"),
+    *("me_message", "bot_message", "document_mention"),
+)
+# Subtypes, by their beginnings, in which Slack tells of something and nobody speaks.
+_BOOKKEEPING = (
+    *("channel_", "group_", "bot_", "app_conversation_", "assistant_app_thread", "message_replied"),
+    *("pinned_item", "unpinned_item", "reminder_", "huddle_", "sh_room_", "tabbed_canvas_"),
+    *("joiner_notification", "slackbot_response"),
+)
 _TS = re.compile(r"\d{1,12}(?:\.\d{1,9})?", re.ASCII)
+_MICROSECOND = 1e-6
 
 
 def decode(envelope: Mapping[str, Any], self_id: str, *, bot_id: str | None = None) -> list[Event]:
-    """The events in one Events API envelope: one, or none if it is not about a message."""
+    """The events in one Events API envelope: one, or none if it does not concern the bot."""
     return Decoder(self_id, bot_id).envelope(envelope)
 
 
@@ -34,18 +46,12 @@ def seconds(ts: object) -> float | None:
 
 
 def files_of(
-    message: Mapping[str, Any],
+    message: SlackMessage,
     holder: str | None = None,
     file_name: Callable[[str], str | None] | None = None,
 ) -> tuple[File, ...]:
     """A message's files, without those since deleted. `holder` marks them as a parent's."""
-    files = []
-    for file in map(obj, items(message.get("files"))):
-        if (file_id := word(file.get("id"))) and file.get("mode") not in _GONE:
-            name = word(file.get("name")) or (file_name(file_id) if file_name else None)
-            with suppress(InvalidInput):  # the text is still worth delivering
-                files.append(File(id=file_id, name=name or file_id, message=holder))
-    return tuple(files)
+    return _describe(content_of(message).files, holder, file_name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,14 +60,18 @@ class Decoder:
     bot_id: str | None = None
     file_keys: Mapping[str, str] = field(default_factory=dict)
     """Send keys by uploaded file id, because a file share carries no metadata."""
-    parent_files: Callable[[str, str], tuple[File, ...]] | None = None
-    """Looks up the files of a thread's root, given the channel and the root's `ts`."""
+    parent_files: Callable[[str, str, str], tuple[File, ...]] | None = None
+    """Looks up the files of a thread's root, given the channel, the root's `ts` and the reply's."""
     file_name: Callable[[str], str | None] | None = None
     """Looks up a name: in a Slack Connect channel, an event gives only the file's id."""
+    is_person: Callable[[str], bool] | None = None
+    """Looks up a user: a person's post through an app looks like that of the app's bot."""
 
     def envelope(self, envelope: Mapping[str, Any]) -> list[Event]:
         event = obj(envelope, "event")
         kind, subtype, channel = event.get("type"), event.get("subtype"), event.get("channel")
+        if (kind != "message" or subtype) and (cut_off := notice(event, self.self_id)):
+            return [cut_off]
         if kind not in ("message", "app_mention"):
             return []
         changed_at = event.get("event_ts") or event.get("ts")
@@ -73,14 +83,15 @@ class Decoder:
             return self._change(channel, event, changed_at)
         return self.message(channel, event)
 
-    def message(self, channel: object, message: Mapping[str, Any]) -> list[Event]:
+    def message(self, channel: object, message: SlackMessage) -> list[Event]:
         """A new message, or one read from the Web API."""
         subtype, ts = message.get("subtype"), message.get("ts")
         if subtype == "tombstone":
             return [_retraction(channel, ts, None)]
         if subtype not in _CONTENT:
-            return []
+            return self._unfamiliar(channel, message)
         content, thread = self._content(channel, message), _thread(message)
+        is_own = content["sender"] == self.self_id
         return [
             readable(
                 Message,
@@ -89,94 +100,103 @@ class Decoder:
                 thread=thread,
                 reply_to=thread,
                 at=seconds(ts),
-                from_bot=_is_from_bot(message),
-                key=self.key(message) if content["sender"] == self.self_id else None,
-                edited_at=seconds(obj(message, "edited").get("ts")),
+                from_bot=self._is_from_bot(message, is_own),
+                key=self.key(message) if is_own else None,
+                edited_at=_edited_at(message),
             )
         ]
 
-    def _change(self, channel: object, message: Mapping[str, Any], when: object) -> list[Event]:
-        subtype, ts = message.get("subtype"), message.get("ts")
-        if subtype == "tombstone":  # a deleted root that still has replies
-            return [_retraction(channel, ts, when)]
-        if subtype not in _CONTENT:
-            return []
-        # An unfurl has no `edited`. Dated as the message itself, it loses to every real edit.
-        at = seconds(obj(message, "edited").get("ts")) or seconds(ts)
-        return [readable(Edit, **self._content(channel, message), at=at, tiebreak=word(when))]
-
-    def _content(self, channel: object, message: Mapping[str, Any]) -> dict[str, Any]:
-        text, bot = message.get("text"), word(message.get("bot_id"))
-        sender = self.self_id if bot and bot == self.bot_id else message.get("user") or bot
-        mentions = _mentions(message)
-        files = files_of(message, None, self.file_name)
-        if self.parent_files and not files and sender != self.self_id:
-            root = word(_thread(message))
-            if (
-                root
-                and word(channel)
-                and (self.self_id in mentions or _is_direct(channel, message))
-            ):
-                files = self.parent_files(str(channel), root)
-        return {
-            "conversation": channel,
-            "id": message.get("ts"),
-            "sender": sender,
-            "text": _unescape(text) if isinstance(text, str) else "" if text is None else text,
-            "mentions": mentions,
-            "files": files,
-        }
-
-    def key(self, message: Mapping[str, Any]) -> str | None:
+    def key(self, message: SlackMessage) -> str | None:
         """The key of the send that made one of our own messages."""
         metadata = obj(message, "metadata")
         if metadata.get("event_type") == SEND_METADATA:
             return word(obj(metadata, "event_payload").get("key"))
         return next(filter(None, (self.file_keys.get(f.id) for f in files_of(message))), None)
 
+    def _change(self, channel: object, message: SlackMessage, when: object) -> list[Event]:
+        subtype, ts = message.get("subtype"), message.get("ts")
+        if subtype == "tombstone":  # a deleted root that still has replies
+            return [_retraction(channel, ts, when)]
+        if subtype not in _CONTENT:
+            return []
+        # An unfurl has no `edited`. Dated as the message itself, it loses to every real edit.
+        at = _edited_at(message) or seconds(ts)
+        return [readable(Edit, **self._content(channel, message), at=at, tiebreak=word(when))]
+
+    def _unfamiliar(self, channel: object, message: SlackMessage) -> list[Event]:
+        """An unknown subtype may be a person's words, so one that addresses the bot is shown."""
+        subtype, sender = message.get("subtype"), self._sender(message)
+        if sender == self.self_id or (word(subtype) or "").startswith(_BOOKKEEPING):
+            return []
+        direct, mentions = _is_direct(channel, message), content_of(message).mentions
+        if not (direct or self.self_id in mentions):
+            return []
+        ids = {"conversation": channel, "id": message.get("ts"), "sender": sender}
+        reason = f"a message of the unfamiliar subtype {(word(subtype) or '')[:40]!a}"
+        return [readable(Unreadable, reason=reason, direct=direct, mentions=mentions, **ids)]
+
+    def _content(self, channel: object, message: SlackMessage) -> dict[str, Any]:
+        text, mentions, listed = content_of(message)
+        sender, ts, markup = self._sender(message), message.get("ts"), message.get("text")
+        files = _describe(listed, None, self.file_name) if listed else ()
+        if self.parent_files and not files and sender != self.self_id:
+            root = word(_thread(message))
+            addressed = self.self_id in mentions or _is_direct(channel, message)
+            if root and addressed and word(channel) and word(ts):
+                files = self.parent_files(str(channel), root, str(ts))
+        return {
+            "conversation": channel,
+            "id": ts,
+            "sender": sender,
+            "text": text if markup is None or isinstance(markup, str) else markup,
+            "mentions": mentions,
+            "files": files,
+        }
+
+    def _sender(self, message: SlackMessage) -> object:
+        bot = word(message.get("bot_id"))
+        return message.get("user") or (self.self_id if bot and bot == self.bot_id else bot)
+
+    def _is_from_bot(self, message: SlackMessage, is_own: bool) -> bool:
+        user = word(message.get("user"))
+        if message.get("subtype") == "bot_message" or user == "USLACKBOT":
+            return True
+        if not through_an_app(message):
+            return False
+        return is_own or not (user and self.is_person and self.is_person(user))
+
+
+def _describe(
+    listed: Iterable[SlackMessage],
+    holder: str | None,
+    file_name: Callable[[str], str | None] | None,
+) -> tuple[File, ...]:
+    files: dict[str, File] = {}
+    for file in listed:
+        file_id = file["id"]
+        name = word(file.get("name")) or (file_name(file_id) if file_name else None)
+        with suppress(InvalidInput):  # the text is still worth delivering
+            files.setdefault(file_id, File(id=file_id, name=name or file_id, message=holder))
+    return tuple(files.values())
+
+
+def _edited_at(message: SlackMessage) -> float | None:
+    """`edited.ts` is in whole seconds, so a prompt edit would seem older than its message."""
+    if (edited := seconds(obj(message, "edited").get("ts"))) is None:
+        return None
+    return max(edited, (seconds(message.get("ts")) or 0.0) + _MICROSECOND)
+
 
 def _retraction(channel: object, ts: object, when: object) -> Event:
     return readable(Retraction, conversation=channel, id=ts, at=seconds(when))
 
 
-def _thread(message: Mapping[str, Any]) -> object:
+def _thread(message: SlackMessage) -> object:
     """A root gains `thread_ts` with its first reply, and must still equal its first delivery."""
     root = message.get("thread_ts")
     return root if root and root != message.get("ts") else None
 
 
-def _is_direct(channel: object, message: Mapping[str, Any]) -> bool:
+def _is_direct(channel: object, message: SlackMessage) -> bool:
     kind = message.get("channel_type")
     return kind in ("im", "app_home") if kind else (word(channel) or "").startswith("D")
-
-
-def _is_from_bot(message: Mapping[str, Any]) -> bool:
-    return (
-        bool(message.get("bot_id"))
-        or message.get("subtype") == "bot_message"
-        or message.get("user") == "USLACKBOT"
-    )
-
-
-def _unescape(text: str) -> str:
-    return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
-
-
-def _mentions(message: Mapping[str, Any]) -> tuple[str, ...]:
-    """Read before unescaping: a `<@U1>` that was typed arrives as entities, and is no mention."""
-    found = _MENTION.findall(word(message.get("text")) or "")
-    if message.get("bot_id"):  # an app's `text` may be only a fallback for its layout
-        found += _layout_mentions([message.get("blocks"), message.get("attachments")])
-    return tuple(dict.fromkeys(found))
-
-
-def _layout_mentions(pending: list[Any]) -> Iterator[str]:
-    for node in pending:  # grows as it is walked, so that no nesting is too deep
-        if isinstance(node, list):
-            pending += node
-        elif isinstance(node, dict) and "from_url" not in node:  # an unfurl quotes somebody else
-            if node.get("type") == "user" and word(node.get("user_id")):
-                yield node["user_id"]
-            elif node.get("type") in (None, "mrkdwn"):
-                yield from _MENTION.findall(word(node.get("text")) or "")
-            pending += [child for child in node.values() if isinstance(child, list | dict)]

@@ -7,50 +7,57 @@ read from each conversation, and committed as live delivery. The core drops what
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any
+from typing import NamedTuple
 
 from botpost.errors import Refused
+from botpost.events import Event
 from botpost.provider import Intake, Page, ProviderError
-from botpost.providers.listening import Until, commit, keep_going, log
-from botpost.providers.outcomes import Failure, unreadable_reply
-from botpost.providers.slack.api import SlackMessage, WebApi
+from botpost.providers.listening import Until, commit, log
+from botpost.providers.slack.api import TOKEN_ERRORS
+from botpost.providers.slack.content import SlackMessage
 from botpost.providers.slack.decode import Decoder, seconds
-from botpost.providers.wire import obj, word
-
-_KINDS = {"channels": "public_channel", "groups": "private_channel", "im": "im", "mpim": "mpim"}
-_OUT_OF_REACH = ("channel_not_found", "not_in_channel", "thread_not_found")
-_PAGE = 200
+from botpost.providers.slack.missed import Missed
+from botpost.providers.slack.notices import cut_off, restored
 
 MARK_SECONDS = 60
+RETRY_SECONDS = 60
+"""How long unfinished work waits, when no delivery comes to prompt it."""
 RETRIED_SECONDS = 240
 """Slack's own retries cover a silence this long."""
 OVERLAP_SECONDS = 600
-"""For events that were between two retries at the last mark, and for a clock that is ahead."""
-OLDER_ROOTS = 200
-"""Slack lists replies only by thread, so this many older messages are checked for new ones."""
+"""For events that were between two retries at the last mark."""
+DROPPING_SECONDS = 120
+"""Slack goes on dropping events after its notice, which it repeats each minute."""
+AHEAD_SECONDS = 60
+UNKNOWN_GAP_SECONDS = 7 * 86_400
+"""A cursor in the future came from a wrong clock, and tells nothing. This much is read back."""
+
+_UNREACHABLE = ("connect-failed", "proxy-failed", "bad-certificate", "stopped", "closed")
 
 
-def listable(scopes: Collection[str] | None) -> list[str]:
-    """The kinds of conversation that the app can both list and read."""
-    return [
-        kind
-        for family, kind in _KINDS.items()
-        if scopes is None or (f"{family}:read" in scopes and f"{family}:history" in scopes)
-    ]
+class _Unread(NamedTuple):
+    """A conversation that could not be read."""
+
+    since: float
+    refused: bool
+    """Slack may never show it, so the cursor does not wait."""
 
 
 class Gaps:
     """Works in a thread of its own, because a delivery must be acknowledged within 3 seconds."""
 
-    def __init__(
-        self, api: WebApi, decoder: Decoder, kinds: Collection[str], intake: Intake, until: Until
-    ) -> None:
-        self._api, self._decoder, self._kinds = api, decoder, kinds
+    def __init__(self, missed: Missed, decoder: Decoder, intake: Intake, until: Until) -> None:
+        self._missed, self._decoder = missed, decoder
         self._intake, self._until = intake, until
         self._busy = threading.Lock()
-        self._next_mark = 0.0
+        self._retrying = threading.Lock()
+        self._next_mark = self._dropping_until = 0.0
         self._breaks = self._mended = 0
+        self._unread: dict[str, _Unread] = {}
+        self._read_to: float | None = None
+        """Where the cursor would be, while an unread conversation holds it back."""
+        self._has_filled = False
+        self._failing = True  # an earlier process may have said so
 
     def reconnected(self) -> None:
         """Slack promises no replay to a new socket, however short the break."""
@@ -59,81 +66,119 @@ class Gaps:
 
     def reachable(self) -> None:
         """Deliveries get through now. Cheap enough to call for each one."""
-        now = time.time()
-        if self._kinds and now >= self._next_mark and self._busy.acquire(blocking=False):
-            self._next_mark = now + MARK_SECONDS
-            threading.Thread(target=self._mark, name="botpost-slack-gaps", daemon=True).start()
+        if time.monotonic() >= self._next_mark:
+            self._start(delivered=True)
 
-    def _mark(self) -> None:
+    def dropped(self, minute: float | None) -> None:
+        """Slack drops events from this time on. The cursor moves back, in case the host stops."""
+        self._breaks, self._read_to = self._breaks + 1, None
+        self._dropping_until = time.monotonic() + DROPPING_SECONDS
+        if stored := seconds(self._intake.cursor()) or minute:
+            back = min(stored, (minute or stored) - RETRIED_SECONDS - 1)
+            commit(self._intake, Page((), f"{max(back, 1):.6f}"))
+        self._retry_later()
+
+    def _start(self, *, delivered: bool) -> bool:
+        if not (self._missed.kinds and self._busy.acquire(blocking=False)):
+            return False
+        self._next_mark = time.monotonic() + MARK_SECONDS
+        name = "botpost-slack-gaps"
+        threading.Thread(target=self._run, args=(delivered,), name=name, daemon=True).start()
+        return True
+
+    def _retry_later(self) -> None:
+        def wait() -> None:
+            self._until.wait(RETRY_SECONDS)
+            self._retrying.release()
+            if not (self._until.is_set() or self._start(delivered=False)):
+                self._retry_later()
+
+        if self._missed.kinds and self._retrying.acquire(blocking=False):
+            threading.Thread(target=wait, name="botpost-slack-retry", daemon=True).start()
+
+    def _run(self, delivered: bool) -> None:
+        finished = False
         try:
-            now, breaks = time.time(), self._breaks
-            since = seconds(self._intake.cursor())
-            if since and (breaks > self._mended or now - since > RETRIED_SECONDS):
-                self._fill(since - OVERLAP_SECONDS)
+            try:
+                finished = self._mark(delivered)
+            except ProviderError as error:
+                if not self._until.is_set():
+                    log.warning("slack: missed messages are not read yet (%s)", error.reason)
+                    self._failing = True
+                    code = "token-refused" if error.reason in TOKEN_ERRORS else "catch-up-failing"
+                    commit(self._intake, Page([cut_off(code, error.reason)]))
+        except Refused as refusal:
             if not self._until.is_set():
-                commit(self._intake, Page((), f"{now:.6f}"))
-                self._mended = breaks
-        except (ProviderError, Refused) as error:
-            if not self._until.is_set():
-                reason = error.code if isinstance(error, Refused) else error.reason
-                log.warning("slack: missed messages are not read yet (%s)", reason)
+                log.warning("slack: missed messages are not stored yet (%s)", refusal.code)
         finally:
             self._busy.release()
+        if not finished:
+            self._retry_later()
+
+    def _mark(self, delivered: bool) -> bool:
+        """Read any gap and move the cursor. Returns whether nothing is left to try again."""
+        breaks, dropping = self._breaks, time.monotonic() < self._dropping_until
+        broken = dropping or breaks > self._mended
+        now, stored = self._missed.now(), seconds(self._intake.cursor())
+        since = self._read_to or stored
+        if since and since > now + AHEAD_SECONDS:
+            since = now - UNKNOWN_GAP_SECONDS
+        if since and (broken or now - since > RETRIED_SECONDS):
+            self._fill(since - OVERLAP_SECONDS)
+        else:
+            for channel, unread in list(self._unread.items()):
+                if not unread.refused:
+                    self._read(channel, unread.since)
+            now = now if delivered else since or now
+        if self._until.is_set():
+            return True
+        waiting = [u.since + OVERLAP_SECONDS for u in self._unread.values() if not u.refused]
+        # While events are being dropped, whoever comes next must see a gap too.
+        cursor = min([now - (RETRIED_SECONDS + 1) * dropping, *waiting])
+        over = ("token-refused", "catch-up-failing") if self._failing else ()
+        commit(self._intake, Page([*map(restored, over)], f"{cursor:.6f}"))
+        self._mended, self._failing, self._read_to = breaks, False, now if waiting else None
+        return not (waiting or dropping or self._breaks > breaks)
 
     def _fill(self, since: float) -> None:
-        listing = {"types": ",".join(self._kinds), "exclude_archived": "true"}
-        for conversation in self._all("users.conversations", "channels", listing):
-            if channel := word(conversation.get("id")):
-                missed = {seconds(m.get("ts")) or 0.0: m for m in self._missed(channel, since)}
-                decode = self._decoder.message
-                events = [event for at in sorted(missed) for event in decode(channel, missed[at])]
-                commit(self._intake, Page(events))
-
-    def _missed(self, channel: str, since: float) -> Iterator[SlackMessage]:
-        def after(*stamps: object) -> bool:
-            return any((seconds(stamp) or 0.0) > since for stamp in stamps)
-
-        where, older = {"channel": channel, "include_all_metadata": "true"}, 0
-        for root in self._all("conversations.history", "messages", where):
-            thread = [root]
-            if after(root.get("latest_reply")):
-                replies = where | {"ts": root.get("ts"), "oldest": f"{since:.6f}"}
-                thread += self._all("conversations.replies", "messages", replies)
-            yield from (m for m in thread if after(m.get("ts"), obj(m, "edited").get("ts")))
-            older += not after(root.get("ts"))
-            if older >= OLDER_ROOTS:
-                return
-
-    def _all(self, method: str, field: str, form: Mapping[str, Any]) -> Iterator[SlackMessage]:
-        """Every page, however long the rate limit makes that take."""
-        paging: dict[str, Any] = {"limit": _PAGE}
-
-        def read() -> Mapping[str, Any]:
-            data = self._api.call(method, data={**form, **paging}, stop=self._until).data
-            if not isinstance(data.get(field), list):
-                raise unreadable_reply()
-            return data
-
-        while True:
+        channels, failure = dict.fromkeys(self._unread), None
+        for workspace in self._missed.workspaces():
             try:
-                data = self._patiently(read)
-            except Failure as failure:
-                if failure.code in _OUT_OF_REACH:
-                    return
+                channels |= dict.fromkeys(self._missed.conversations(workspace))
+            except ProviderError as error:
+                failure = error
+        for channel in channels:
+            unread = self._unread.get(channel)
+            self._read(channel, min(since, unread.since) if unread else since)
+        if failure:
+            raise failure
+        self._has_filled = True
+
+    def _read(self, channel: str, since: float) -> None:
+        """Commit as much of one conversation as can be read, and tell an operator of the rest."""
+        found: dict[float, SlackMessage] = {}
+        failure = None
+        try:
+            for message in self._missed.messages(channel, since):
+                found[seconds(message.get("ts")) or 0.0] = message
+        except ProviderError as error:
+            if error.reason in (*TOKEN_ERRORS, *_UNREACHABLE):
                 raise
-            yield from map(obj, data[field])
-            paging["cursor"] = word(obj(data, "response_metadata").get("next_cursor"))
-            if not paging["cursor"]:
-                return
-
-    def _patiently(self, read: Callable[[], Mapping[str, Any]]) -> Mapping[str, Any]:
-        answers, done = [], threading.Event()
-
-        def step() -> None:
-            answers.append(read())
-            done.set()
-
-        keep_going("slack", self._until.also(done), step)
-        if not answers:
-            raise ProviderError("stopped")
-        return answers[0]
+            log.warning("slack: a conversation's missed messages were not read (%s)", error.reason)
+            failure = error
+        decode, before = self._decoder.message, self._unread.get(channel)
+        events: list[Event] = [e for at in sorted(found) for e in decode(channel, found[at])]
+        # An earlier process's passing failure held the cursor, so this read covers it.
+        if (before or not self._has_filled) and (failure is None or failure.permanent):
+            events.append(restored("catch-up-failing", channel))
+        if failure:
+            code = "history-refused" if failure.permanent else "catch-up-failing"
+            if not (before and before.refused and failure.permanent):  # it may have been cleared
+                events.append(cut_off(code, failure.reason, channel))
+        elif before:
+            events.append(restored("history-refused", channel))
+        commit(self._intake, Page(events))
+        if failure:
+            self._unread[channel] = _Unread(since, failure.permanent)
+        else:
+            self._unread.pop(channel, None)

@@ -4,7 +4,11 @@ Answers are remembered, so that twin events name the same files and cost one cal
 Slack repeats a delivery only three times, so a failed lookup lets the message through without it.
 """
 
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
 from functools import lru_cache
+from typing import Any, TypeVar
 
 from botpost.events import File, Message
 from botpost.provider import ProviderError
@@ -13,45 +17,105 @@ from botpost.providers.slack.api import WebApi
 from botpost.providers.slack.decode import Decoder, files_of
 from botpost.providers.wire import obj, word
 
-_SECONDS = 2.0  # a delivery must be acknowledged within 3
+SECONDS = 2.0
+"""For all the lookups of one delivery, which must be acknowledged within 3."""
 _REMEMBERED = 1024
+_MEMBERSHIP_SECONDS = 60
+
+_T = TypeVar("_T")
+_deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
+
+
+def in_time(arrived: float, decode: Callable[[], _T]) -> _T:
+    """Decode a delivery that came at the monotonic time `arrived`. Its lookups share `SECONDS`."""
+    token = _deadline.set(arrived + SECONDS)
+    try:
+        return decode()
+    finally:
+        _deadline.reset(token)
+
+
+def _seconds_left() -> float:
+    deadline = _deadline.get()
+    left = SECONDS if deadline is None else deadline - time.monotonic()
+    if left <= 0:
+        raise ProviderError("no-time-left")
+    return left
+
+
+def _or_else(default: _T, what: str, look_up: Callable[[], _T]) -> _T:
+    try:
+        return look_up()
+    except ProviderError as error:
+        log.warning("slack: %s could not be looked up (%s)", what, error.reason)
+        return default
 
 
 class Lookups:
     def __init__(self, api: WebApi) -> None:
-        @lru_cache(_REMEMBERED)
-        def root_files(channel: str, root: str) -> tuple[File, ...]:
-            message = api.glance(channel, root, None, _SECONDS)
-            return files_of(message or {}, root, self.file_name)
-
-        @lru_cache(_REMEMBERED)
-        def name(file_id: str) -> str | None:
-            info = api.call("files.info", data={"file": file_id}, timeout=_SECONDS)
-            return word(obj(info.data, "file").get("name"))
-
         self._api = api
-        self._root_files = root_files
-        self._name = name
-
-    def parent_files(self, channel: str, root: str) -> tuple[File, ...]:
-        try:
-            return self._root_files(channel, root)
-        except ProviderError as error:
-            log.warning("slack: a thread root's files were not looked up (%s)", error.reason)
-            return ()
+        remembered = lru_cache(_REMEMBERED)
+        self._root_files = remembered(self._read_root_files)
+        self._name = remembered(self._read_name)
+        self._is_person = remembered(self._read_is_person)
+        self._is_member = remembered(self._read_is_member)
+        # A failure is remembered for its reply, or a later unfurl would add files like an edit.
+        self.parent_files = remembered(self._parent_files)
 
     def file_name(self, file_id: str) -> str | None:
-        try:
-            return self._name(file_id)
-        except ProviderError as error:
-            log.warning("slack: a file's name was not looked up (%s)", error.reason)
-            return None
+        return _or_else(None, "a file's name", lambda: self._name(file_id))
+
+    def is_person(self, user: str) -> bool:
+        """In doubt it is a bot, so that two bots cannot answer each other for ever."""
+        return _or_else(False, "a sender", lambda: self._is_person(user))
+
+    def is_member(self, channel: str, *, afresh: bool) -> bool:
+        """Raises `ProviderError` if Slack does not say, since neither guess is safe."""
+        period = time.monotonic() // _MEMBERSHIP_SECONDS
+        return self._read_is_member(channel, period) if afresh else self._is_member(channel, period)
 
     def with_key(self, echo: Message, decoder: Decoder) -> Message:
         """Events may come without their metadata's payload. The Web API still has it."""
-        try:
-            stored = self._api.glance(echo.conversation, echo.id, echo.thread, _SECONDS)
-        except ProviderError as error:
-            log.warning("slack: an echo's send key was not looked up (%s)", error.reason)
-            return echo
+        stored = _or_else(
+            None,
+            "an echo's send key",
+            lambda: self._api.glance(echo.conversation, echo.id, echo.thread, _seconds_left()),
+        )
         return echo.model_copy(update={"key": decoder.key(stored or {})})
+
+    def _ask(self, method: str, **form: object) -> dict[str, Any]:
+        return self._api.call(method, data=form, timeout=_seconds_left()).data
+
+    def _parent_files(self, channel: str, root: str, _reply: str) -> tuple[File, ...]:
+        return _or_else((), "a thread root's files", lambda: self._root_files(channel, root))
+
+    def _read_root_files(self, channel: str, root: str) -> tuple[File, ...]:
+        message = self._api.glance(channel, root, None, _seconds_left())
+        return files_of(message or {}, root, self.file_name)
+
+    def _read_name(self, file_id: str) -> str | None:
+        return word(obj(self._ask("files.info", file=file_id), "file").get("name"))
+
+    def _read_is_person(self, user: str) -> bool:
+        try:
+            return obj(self._ask("users.info", user=user), "user").get("is_bot") is False
+        except ProviderError as error:
+            if not error.permanent:
+                raise
+            log.warning("slack: a sender counts as a bot, for users.info says %s", error.reason)
+            return False
+
+    def _read_is_member(self, channel: str, _period: float) -> bool:
+        try:
+            try:
+                info = obj(self._ask("conversations.info", channel=channel), "channel")
+            except ProviderError as error:
+                if error.reason != "missing_scope":
+                    raise
+                self._ask("conversations.history", channel=channel, limit=1)  # for members only
+                return True
+            return info.get("is_member") is not False  # a DM has no such field
+        except ProviderError as error:
+            if not error.permanent:
+                raise
+            return False
