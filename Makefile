@@ -35,7 +35,13 @@ test-slow: .venv/dev.stamp
 	.venv-synapse/bin/pip install --quiet matrix-synapse==1.163.2
 	@touch $@
 
-test-live: .venv/dev.stamp .venv-synapse/stamp
+.venv-crabline/stamp: tests/live/crabline/package.json tests/live/crabline/package-lock.json
+	mkdir -p $(@D)
+	cp $^ $(@D)
+	cd $(@D) && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
+	@touch $@
+
+test-live: .venv/dev.stamp .venv-synapse/stamp .venv-crabline/stamp
 	$(BIN)/pytest --quiet -m live
 
 test-postgres: .venv/dev.stamp
