@@ -149,10 +149,14 @@ def test_the_cursor_moves_only_past_what_is_read_or_out_of_reach(server, code, m
     server.fail("conversations.history", error(code))
     with attached(server) as (_, intake):
         assert is_current(intake) == moves
-        assert open_cut_offs(intake) == ([] if moves else [("token-refused", None)])
+        assert open_cut_offs(intake) == [
+            ("history-refused", "C1") if moves else ("token-refused", None)
+        ]
 
 
-@pytest.mark.parametrize("code", ["channel_is_limited_access", "access_denied", "missing_scope"])
+@pytest.mark.parametrize(
+    "code", ["channel_is_limited_access", "access_denied", "channel_not_found"]
+)
 def test_a_refused_conversation_is_shown_and_stops_no_other(server, monkeypatch, code):
     monkeypatch.setattr(gaps, "MARK_SECONDS", 0)
     say_ago(server, 1800, "hidden")

@@ -18,7 +18,7 @@ KINDS = {"channels": "public_channel", "groups": "private_channel", "im": "im", 
 OLDER_ROOTS = 200
 """Slack lists replies only by thread, so this many older messages are checked for new ones."""
 
-_GONE = ("channel_not_found", "not_in_channel", "thread_not_found", "team_not_found")
+_GONE = ("thread_not_found", "team_not_found")  # since they were listed
 _PAGE = 200
 _TRIES, _THROTTLED_TRIES = 3, 10
 # The bound that resumes a listing after its last message: a channel's runs backwards.
