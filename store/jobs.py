@@ -47,6 +47,14 @@ class Job(Generic[T]):
         return outcome
 
 
+def is_stall(outcome: object) -> bool:
+    """Whether the store gave no answer. Calls queued behind this one share its refusal.
+
+    Otherwise they would wait out the same silence one after another.
+    """
+    return isinstance(outcome, Refused) and bool(outcome.details.get("stalled"))
+
+
 def scope_of(jobs: list[Job[Any]]) -> tuple[Scope, Collection[str]]:
     """What to wait for, and what to lock only if it is free."""
     if len(jobs) == 1 and not jobs[0].skip_locked:

@@ -8,7 +8,7 @@ from threading import Lock, Thread, current_thread
 from typing import Any, TypeVar
 
 from botpost.store.engines.base import closed
-from botpost.store.jobs import Job
+from botpost.store.jobs import Job, is_stall
 from botpost.store.locks import plain_lock, under
 
 T = TypeVar("T")
@@ -88,11 +88,16 @@ class WriterThread:
                 failure.__cause__ = error
                 for job in jobs:
                     job.outcome = failure
+            if is_stall(refusal := jobs[-1].outcome):
+                answered = len(jobs)
+                self.gather(jobs, self._queue.qsize())
+                for job in jobs[answered:]:
+                    job.outcome = refusal
             self._report(jobs)
 
-    def gather(self, jobs: Jobs) -> None:
+    def gather(self, jobs: Jobs, most: int = _GROUP_JOBS) -> None:
         """Add the jobs that have queued meanwhile."""
-        for _ in range(min(self._queue.qsize(), _GROUP_JOBS)):
+        for _ in range(min(self._queue.qsize(), most)):
             if not (job := self._queue.get()):
                 self._queue.put(None)
                 break

@@ -17,10 +17,13 @@ from psycopg.pq import DiagnosticField, ExecStatus
 from psycopg.pq.abc import PGresult
 from psycopg.types.numeric import Int8BinaryDumper
 
+from botpost.store.engines.link import Driver, Silence
+
 Params = Sequence[Any] | Mapping[str, Any]
 
 _PLACEHOLDER = re.compile(r"%%|%(?:\((\w+)\))?s")
 _SYNC, _FAILED = int(ExecStatus.PIPELINE_SYNC), int(ExecStatus.FATAL_ERROR)
+_POLL_SECONDS = 0.1
 
 
 @lru_cache(maxsize=2_048)
@@ -59,7 +62,7 @@ def _error(result: PGresult) -> psycopg.Error:
 class Pipeline:
     """Has as much of a DB-API cursor as the store uses. Every statement is prepared."""
 
-    def __init__(self, driver: psycopg.Connection[Any]) -> None:
+    def __init__(self, driver: Driver) -> None:
         for kind in (int, bool):
             driver.adapters.register_dumper(kind, Int8BinaryDumper)
         driver.adapters.register_loader("numeric", _NumberLoader)
@@ -160,16 +163,21 @@ class Pipeline:
             # The server stops reading when its answers have nowhere to go.
             self._selector.modify(self._socket, EVENT_READ | EVENT_WRITE)
             while self._wire.flush():
-                self._selector.select()
-                self._wire.consume_input()
+                self._wait()
             self._selector.modify(self._socket, EVENT_READ)
+
+    def _wait(self) -> None:
+        silence = None
+        while not self._selector.select(_POLL_SECONDS):
+            silence = silence or Silence(self.driver)
+            silence.check()
+        self._wire.consume_input()
 
     def _receive(self) -> list[PGresult]:
         wire, received = self._wire, list[PGresult]()
         while True:
             while wire.is_busy():
-                self._selector.select()
-                wire.consume_input()
+                self._wait()
             result = wire.get_result()
             if result is None:
                 if self.driver.closed:

@@ -7,6 +7,8 @@ and each of its conversations' exclusively. One without takes the store's lock e
 import re
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Sequence
+from contextlib import ExitStack, suppress
+from itertools import count
 from typing import Any, TypeVar
 from zlib import crc32
 
@@ -26,11 +28,12 @@ try:
 except ImportError:
     raise Refused("missing-extra", str(missing_extra("postgres", "psycopg"))) from None
 
+from botpost.store.engines.link import Driver as Driver
+from botpost.store.engines.link import Link, Stalled
 from botpost.store.engines.pipeline import Pipeline
 from botpost.store.engines.signals import Signals
 
 T = TypeVar("T")
-Driver = psycopg.Connection[Any]
 
 SCHEMA = "botpost"
 STATEMENTS = Statements(postgresql.dialect(paramstyle="pyformat"))  # type: ignore[no-untyped-call]
@@ -44,22 +47,19 @@ _MOST_LOCKS = 256
 """The server's lock table is small, so a wider scope takes the store's lock instead."""
 
 _BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-_EPOCH_AND_TIME = "epoch, date_part('epoch', clock_timestamp())"
+# The table's oid tells a store from its own dump, restored in its place.
+_IDENTITY = "concat_ws(' ', identity, tableoid, (SELECT max(version_num) FROM alembic_version))"
+_READ_ONLY = "pg_is_in_recovery() OR current_setting('default_transaction_read_only')::bool"
+_HEAD_COLUMNS = f"{_IDENTITY}, {_READ_ONLY}, epoch, date_part('epoch', clock_timestamp())"
 _EVENT_ID = "nextval('event_id_seq')"
-_HEAD = f"SELECT {_EPOCH_AND_TIME} FROM store WHERE id = 1"
-_HEAD_AND_EVENT_ID = f"SELECT {_EPOCH_AND_TIME}, {_EVENT_ID} FROM store WHERE id = 1"
+_HEAD = f"SELECT {_HEAD_COLUMNS} FROM store WHERE id = 1"
+_HEAD_AND_EVENT_ID = f"SELECT {_HEAD_COLUMNS}, {_EVENT_ID} FROM store WHERE id = 1"
 _EVENT_IDS = f"SELECT {_EVENT_ID} FROM generate_series(1, %s)"
 _SPARE_EVENT_IDS = 32
+_sessions = count(1)
+_LONGEST_STATEMENT_SECONDS = 600
+"""Migrating and copying have no such limit."""
 
-_CONNECTION_DEFAULTS = {
-    "fallback_application_name": "botpost",
-    "connect_timeout": 10,
-    # A server that vanishes is given up within half a minute, not TCP's two hours.
-    "keepalives_idle": 10,
-    "keepalives_interval": 5,
-    "keepalives_count": 3,
-    "tcp_user_timeout": 30_000,
-}
 _SESSION = {
     "search_path": SCHEMA,
     "default_transaction_isolation": "'read committed'",
@@ -84,6 +84,14 @@ _BUSY = ("55P03", "40P01", "40001", "57014")
 _UNAVAILABLE = ("08", "25006", "25P03", "28", "3D", "42501", "53", "57", "58")
 """Connections, standbys, evictions, log-ins, privileges, resources, shutdowns and disks."""
 _CORRUPT = ("XX001", "XX002")
+_MISSING = ("3F000", "42P01")
+"""A schema and a table."""
+_CHANGED = (*_MISSING, "42703", "0A000", "25006")
+"""Those, a missing column, a prepared statement whose table has changed, and a standby."""
+
+
+class Misplaced(psycopg.OperationalError):
+    """A connection no longer leads to the store that was opened, or can no longer write to it."""
 
 
 def lock_key(conversation: str) -> int:
@@ -98,7 +106,6 @@ class PostgresConnection(Connection):
 
     def __init__(self, engine: "Postgres") -> None:
         self._engine = engine
-        self.session = 0
         self._now = 0.0
         self._open = False
         self._expected: list[tuple[str, tuple[Any, ...]]] = []
@@ -107,28 +114,44 @@ class PostgresConnection(Connection):
         self._connect()
 
     def _connect(self) -> None:
-        self.cursor = Pipeline(self._engine.open())
-        self.session += 1
-        self._writes = False
+        driver = self._engine.open_store()
+        driver.longest_seconds = _LONGEST_STATEMENT_SECONDS
+        self.cursor = Pipeline(driver)
+        self.session = next(_sessions)
+        self._writes = self._has_committed = False
 
     def _first(self, step: Callable[..., T], *args: Any) -> T:
-        """Take a first step, which changes nothing, on a new connection if this one has died."""
-        if not self.cursor.driver.closed:
+        """Take a first step, which changes nothing, on a new connection if this one is no good.
+
+        Connecting finds the primary, or refuses with what has become of the store.
+        """
+        if self.cursor.driver.usable:
             try:
                 return step(*args)
-            except psycopg.Error:
-                if not self.cursor.driver.closed:
+            except Stalled:  # its caller has waited long enough
+                raise
+            except psycopg.Error as error:
+                changed = isinstance(error, Misplaced) or error.sqlstate in _CHANGED
+                if not (changed or self.cursor.driver.closed):
                     raise
+        self.cursor.driver.discard()
+        self.cursor.close()
         self._connect()
         return step(*args)
 
     def glance(self, sql: str, params: Any) -> list[tuple[Any, ...]]:
-        return self._first(lambda: self.cursor.execute(sql, params).fetchall())
+        return self._first(self._glance, sql, params)
+
+    def _glance(self, sql: str, params: Any) -> list[tuple[Any, ...]]:
+        cursor = self.cursor
+        head, found = map(cursor.rows, cursor.execute(_HEAD).execute(sql, params).results()[-2:])
+        self._engine.check(head)
+        return found
 
     def begin_read(self) -> int:
         self._open, self.locked = True, None
-        ((epoch, self._now),) = self._first(
-            lambda: self.cursor.execute(_BEGIN_READ).execute(_HEAD).fetchall()
+        epoch, self._now = self._first(
+            lambda: self._engine.check(self.cursor.execute(_BEGIN_READ).execute(_HEAD).fetchall())
         )
         return int(epoch)
 
@@ -160,7 +183,7 @@ class PostgresConnection(Connection):
         found = map(cursor.rows, cursor.results()[-len(tried) - 1 - len(expected) :])
         won = [name for name in tried if next(found) == [(True,)]]
         self.locked = None if scope is None else {*scope, *won}
-        ((epoch, self._now, event_id),) = next(found)
+        epoch, self._now, event_id = self._engine.check(next(found))
         self._event_ids, self._reserved = deque((event_id,)), 0
         cursor.read_ahead = dict(zip(expected, found, strict=True))
         return int(epoch)
@@ -174,9 +197,9 @@ class PostgresConnection(Connection):
     def next_event_id(self) -> int:
         """Ids are drawn under the locks, and none is kept for a later transaction."""
         if not self._event_ids:
-            count = max(self._reserved, _SPARE_EVENT_IDS)
+            wanted = max(self._reserved, _SPARE_EVENT_IDS)
             self._event_ids += (
-                id for (id,) in self.cursor.execute(_EVENT_IDS, (count,)).fetchall()
+                id for (id,) in self.cursor.execute(_EVENT_IDS, (wanted,)).fetchall()
             )
         return self._event_ids.popleft()
 
@@ -192,6 +215,9 @@ class PostgresConnection(Connection):
         if self.cursor.execute("COMMIT").results()[-1].command_status != b"COMMIT":
             raise AssertionError("a command went on after one of its statements had failed")
         self._open = False
+        if self._has_committed:  # after a session's first commit, earlier answers are forgotten
+            self._engine.remembered_generation = self.cursor.driver.generation
+        self._has_committed = True
         if signals and self._engine.signals:
             self._engine.signals.send(signals)
 
@@ -222,20 +248,53 @@ class Postgres(Engine):
 
     def __init__(self, url: str, synchronous: Synchronous, busy_seconds: float) -> None:
         options = _parse(url)
-        self._options = _CONNECTION_DEFAULTS | options | {"client_encoding": "UTF8"}
         host = ":".join(str(options[part]) for part in ("host", "port") if part in options)
         self.name = f"postgresql://{host}/{options.get('dbname', '')}"
         """The URL without its credentials."""
         session = _SESSION | {"lock_timeout": str(max(round(busy_seconds * 1_000), 1))}
         settings = [f"SET {name} = {value}" for name, value in session.items()]
-        self._set_up = ";".join([*settings, _DURABILITY[synchronous]])
+        self._link = Link(options, ";".join([*settings, _DURABILITY[synchronous]]), busy_seconds)
+        self._identity: str | None = None
+        """Of the store that was opened, in the format that it then had."""
+        self.remembered_generation = 0
+        """That of the connection whose commits are remembered."""
         self.signals: Signals | None = None
+
+    def is_in_place(self) -> bool:
+        """Once a connection has failed, the store may be another, or may have lost commits."""
+        return self.remembered_generation == self._link.generation
 
     def open(self) -> Driver:
         """A driver's connection, in the store's schema."""
-        driver = psycopg.connect(autocommit=True, **self._options)  # type: ignore[arg-type]
-        driver.execute(self._set_up)
+        return self._link.open()
+
+    def open_store(self) -> Driver:
+        """`open`, refused unless the store is still the one that was prepared."""
+        with ExitStack() as on_failure:
+            driver = on_failure.enter_context(self.open())
+            if self._identify(driver) != self._identity:
+                raise self._replaced()
+            on_failure.pop_all()
         return driver
+
+    def _identify(self, driver: Driver) -> str:
+        with suppress(psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn):
+            for (revision,) in driver.execute(migrate.READ_REVISION):
+                migrate.is_outdated(revision)  # refuses a newer format
+            for identity, *_ in driver.execute(_HEAD):
+                return str(identity)
+        raise self._replaced()
+
+    def check(self, head: list[tuple[Any, ...]]) -> tuple[Any, ...]:
+        """Returns the rest of a head that shows the right store, on the primary."""
+        if not head or head[0][:2] != (self._identity, False):
+            raise Misplaced("it has become read-only, or its store has changed")
+        return head[0][2:]
+
+    def _check_listener(self, driver: Driver) -> None:
+        if not driver.usable:
+            raise Misplaced("another connection has failed")
+        self.check(driver.execute(_HEAD).fetchall())
 
     def connect(self) -> PostgresConnection:
         return PostgresConnection(self)
@@ -249,6 +308,7 @@ class Postgres(Engine):
                 raise self._refused("no-store", "There is no store in this database.")
             if migrate.is_outdated(revision):
                 self._migrate(driver)
+            self._identity = self._identify(driver)
 
     def _revision(self, driver: Driver) -> str | None:
         """None for a schema that is empty or missing."""
@@ -282,17 +342,24 @@ class Postgres(Engine):
             return self._refused("busy", "Another host holds a lock on the store. Try again.")
         if state in _CORRUPT:
             return self._refused("store-corrupt", "The database is damaged. Restore a backup.")
+        if state in _MISSING and self._identity:
+            return self._replaced()
         if state.startswith(_UNAVAILABLE):
             reason = " ".join(str(cause).partition("\n")[0].split()).rstrip(".")
             advice = f"The server cannot be used ({reason}). Try again when it can."
-            return self._refused("store-unavailable", advice)
+            stalled = isinstance(cause, Stalled | psycopg.errors.ConnectionTimeout)
+            return self._refused("store-unavailable", advice, stalled=stalled)
         return None
 
-    def _refused(self, code: str, advice: str) -> Refused:
-        return Refused(code, f"{self.name}: {advice}", url=self.name)
+    def _replaced(self) -> Refused:
+        advice = "The store was dropped or replaced while it was open. Open it again."
+        return self._refused("store-replaced", advice)
+
+    def _refused(self, code: str, advice: str, **details: object) -> Refused:
+        return Refused(code, f"{self.name}: {advice}", url=self.name, **details)
 
     def watch(self, notify: Callable[[Collection[str]], None]) -> None:
-        self.signals = Signals(self.open, notify)
+        self.signals = Signals(self.open_store, self._check_listener, notify)
 
     def close(self) -> None:
         if self.signals:

@@ -11,23 +11,29 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from selectors import EVENT_READ, DefaultSelector
 from threading import Event, Thread
-from typing import Any
+from time import monotonic
 
 import psycopg
+
+from botpost.errors import Refused
+from botpost.store.engines.link import Driver
 
 _EVERYTHING = frozenset(("authority", "turn", "send"))
 _MERGE_SECONDS = 0.01
 _RECONNECT_SECONDS = 0.5
+_CHECK_SECONDS = 1
+"""A connection that only listens would never learn that it has stalled, or is misplaced."""
 _CLOSE_SECONDS = 2
 
 
 class Signals:
     def __init__(
         self,
-        connect: Callable[[], psycopg.Connection[Any]],
+        connect: Callable[[], Driver],
+        check: Callable[[Driver], None],
         notify: Callable[[Collection[str]], None],
     ) -> None:
-        self._connect, self._notify = connect, notify
+        self._connect, self._check, self._notify = connect, check, notify
         self._unsent: deque[str] = deque()
         self._bell, self._ringer = socket.socketpair()
         self._ringer.setblocking(False)
@@ -48,15 +54,19 @@ class Signals:
     def _run(self) -> None:
         with self._bell, self._ringer:
             while True:
-                with suppress(psycopg.Error), self._connect() as driver:
-                    self._relay(driver)
+                with suppress(psycopg.Error, Refused), self._connect() as driver:
+                    driver.execute("LISTEN botpost")
+                    try:
+                        self._relay(driver)
+                    except psycopg.Error:
+                        driver.discard()
+                        raise
                 if self._closing.wait(_RECONNECT_SECONDS):
                     return
 
-    def _relay(self, driver: psycopg.Connection[Any]) -> None:
-        driver.execute("LISTEN botpost")
+    def _relay(self, driver: Driver) -> None:
         self._notify(_EVERYTHING)  # whatever was said before now
-        ours = driver.info.backend_pid
+        ours, check_at = driver.info.backend_pid, monotonic() + _CHECK_SECONDS
         with DefaultSelector() as selector:
             selector.register(driver.fileno(), EVENT_READ)
             selector.register(self._bell, EVENT_READ)
@@ -66,11 +76,14 @@ class Signals:
                     driver.execute("SELECT pg_notify('botpost', %s)", [" ".join(unsent)])
                 if closing:
                     return
+                if monotonic() >= check_at:
+                    self._check(driver)
+                    check_at = monotonic() + _CHECK_SECONDS
                 notes = [note.payload for note in driver.notifies(timeout=0) if note.pid != ours]
                 if heard := _EVERYTHING.intersection(" ".join(notes).split()):
                     self._notify(heard)
                 self._closing.wait(_MERGE_SECONDS)
-                if any(key.fileobj is self._bell for key, _ in selector.select()):
+                if any(key.fileobj is self._bell for key, _ in selector.select(_CHECK_SECONDS)):
                     self._bell.recv(4_096)
 
     def close(self) -> None:

@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from threading import Barrier, Event
 
+import pytest
 from tests.postgres.server import sql
 
-from botpost import Message
+from botpost import Message, Refused
 from botpost.testing import ScriptedProvider
 
 _ADVISORY_LOCKS = "SELECT pid FROM pg_locks WHERE locktype = 'advisory'"
@@ -22,6 +23,12 @@ def connect(post, provider=None, **options):
 def message(id, conversation="C1", **fields):
     fields = {"sender": "U7", "text": f"about {id}", "direct": True} | fields
     return Message(conversation=conversation, id=id, **fields)
+
+
+def refusal_of(call, *args, **options):
+    with pytest.raises(Refused) as raised:
+        call(*args, **options)
+    return raised.value
 
 
 def eventually(condition, seconds=10):

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from copy import copy
 from hashlib import md5
 from itertools import count
 from pathlib import Path
@@ -62,6 +63,24 @@ class Server:
     def restart(self, mode="immediate"):
         self.stop(mode)
         self.start()
+
+    @contextmanager
+    def standby(self):
+        """A streaming copy of this server."""
+        standby = copy(self)
+        standby.folder, standby.port = self.folder / "standby", free_port()
+        backup = "--write-recovery-conf --checkpoint=fast --no-sync --pgdata=standby/data"
+        self._run("pg_basebackup", *backup.split(), f"--dbname={self.url()}")
+        with (standby.folder / "data" / "postgresql.conf").open("a") as file:
+            print(f"port = {standby.port}", file=file)
+        standby.start()
+        try:
+            yield standby
+        finally:
+            standby.stop()
+
+    def promote(self):
+        self._run("pg_ctl", "promote", "--wait")
 
     def url(self, database="postgres"):
         return f"postgresql://bot:{PASSWORD}@127.0.0.1:{self.port}/{database}"

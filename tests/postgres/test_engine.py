@@ -9,22 +9,16 @@ from functools import partial
 from random import Random
 
 import pytest
-from tests.postgres.hosts import connect, eventually, message, together
+from tests.postgres.hosts import connect, eventually, message, refusal_of, together
 from tests.postgres.server import PASSWORD, free_port, name_of, sql
 
 import botpost
-from botpost import Capabilities, Refused, Unreadable
+from botpost import Capabilities, Unreadable
 from botpost.conformance.invariants import check_store
 from botpost.provider import Accepted
 from botpost.testing import ScriptedProvider
 
 pytestmark = pytest.mark.postgres
-
-
-def refusal_of(call, *args, **options):
-    with pytest.raises(Refused) as raised:
-        call(*args, **options)
-    return raised.value
 
 
 def schemas(url):
@@ -220,10 +214,9 @@ def test_an_attempt_of_unknown_fate_is_shown_and_never_sent_blindly(proxy, host,
 
 
 def listening(url, hosts):
-    query = (
-        "SELECT count(*) FROM pg_stat_activity WHERE datname = %s AND query ~ '^LISTEN|notify\\('"
-    )
-    return sql(url, f"{query} AND pid <> pg_backend_pid()", [name_of(url)])[0][0] == hosts
+    query = "SELECT count(*) FROM pg_stat_activity WHERE datname = %s AND query ~ %s"
+    said = r"^LISTEN|notify\(|^SELECT concat_ws(?!.*nextval)"
+    return sql(url, f"{query} AND pid <> pg_backend_pid()", [name_of(url), said])[0][0] == hosts
 
 
 @pytest.mark.parametrize("restart", [False, True])

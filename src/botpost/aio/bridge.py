@@ -15,7 +15,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from botpost.errors import Refused
 from botpost.store.database import Database
-from botpost.store.jobs import Job
+from botpost.store.jobs import Job, is_stall
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -34,12 +34,29 @@ class Threads(ThreadPoolExecutor):
         super().__init__(_THREADS, thread_name_prefix="botpost-aio")
         self.unawaited: set[Future[Any]] = set()
         """Work whose caller has left, and which must end before the store closes."""
+        self._stall: Refused | None = None
         self._process = os.getpid()
 
     @property
     def inherited(self) -> bool:
         """A fork leaves the threads behind."""
         return os.getpid() != self._process
+
+    def queued(self, work: Callable[[], T]) -> Callable[[], T]:
+        """`work`, refused at once if another call meets a stall while it waits for a thread."""
+        earlier = self._stall
+
+        def unless_stalled() -> T:
+            if (stall := self._stall) and stall is not earlier:
+                raise Refused(stall.code, stall.advice, **stall.details)
+            try:
+                return work()
+            except Refused as refusal:
+                if is_stall(refusal):
+                    self._stall = refusal
+                raise
+
+        return unless_stalled
 
     async def run(self, work: Callable[[], T], if_left: Callable[[Future[T]], object]) -> T:
         """`if_left` is called, and must not block, when the caller is cancelled."""
@@ -64,7 +81,7 @@ class Threads(ThreadPoolExecutor):
                 with suppress(RuntimeError):  # the store is closed
                     self.complete(self.submit(_give_back, done, give_back))
 
-        return await self.run(work, if_left)
+        return await self.run(self.queued(work), if_left)
 
     def complete(self, done: Future[Any]) -> None:
         self.unawaited.add(done)
@@ -97,7 +114,8 @@ class Awaited(Generic[H]):
         return f"<awaited {self.sync!r}>"
 
     async def _run(self, call: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._threads.run(partial(call, *args, **kwargs), Future.cancel)
+        work = self._threads.queued(partial(call, *args, **kwargs))
+        return await self._threads.run(work, Future.cancel)
 
 
 def awaited(
@@ -125,7 +143,7 @@ def awaited_to_end(
 
     @wraps(method)
     async def call(self: Awaited[Any], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        work = partial(method, self.sync, *args, **kwargs)
+        work = self._threads.queued(partial(method, self.sync, *args, **kwargs))
         return await self._threads.run(work, self._threads.complete)
 
     return call

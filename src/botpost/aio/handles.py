@@ -121,7 +121,7 @@ class Turn(Awaited[turn.Turn]):
         return await side_effects.run(partial(self.sync.once, name, to=to), function, args)
 
     reply = awaited(turn.Turn.reply)
-    defer = awaited(turn.Turn.defer)
+    defer = awaited_to_end(turn.Turn.defer)
     send = awaited(turn.Turn.send)
     post = awaited(turn.Turn.post)
     read = awaited(turn.Turn.read)
