@@ -186,6 +186,8 @@ def test_a_commit_of_unknown_fate_is_safe_to_repeat(proxy, host, clock):
     assert twice(proxy, acme.ingest, message("m1")).outcome == "duplicate"
     assert twice(proxy, post.claim) is None
     clock.advance(61)
+    post.sweep()
+    clock.advance(5)  # a lapsed turn waits, as a failed one does
     turn, human = post.claim(), post.human("h")
     twice(proxy, turn.renew)
     assignment = twice(proxy, turn.assign)

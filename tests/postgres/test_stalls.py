@@ -12,7 +12,7 @@ from tests.postgres.server import name_of, sql
 
 import botpost
 from botpost.conformance.invariants import check_store
-from botpost.store import migrate
+from botpost.store import migrate, readers
 from botpost.store.copying import copy_store
 from botpost.store.engines import link, postgres, signals
 
@@ -107,7 +107,9 @@ def test_the_locks_of_a_total_stall_are_freed_by_the_next_connection(url, proxy,
     assert acme.ingest(message("m1")).outcome == "accepted"
 
 
-def test_callers_in_a_queue_wait_out_one_silence_between_them(proxy):
+def test_callers_in_a_queue_wait_out_one_silence_between_them(proxy, monkeypatch):
+    monkeypatch.setattr(readers, "_SEAT_SECONDS", SILENT)
+
     async def main():
         async with botpost.aio.open(proxy.url, busy_seconds=0.5) as post:
             connect(post.sync)
