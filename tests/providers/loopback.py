@@ -11,13 +11,14 @@ import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from botpost.events import CutOff
 
 DROP = "drop"  # act on the request, then hang up without answering
 HANG_UP = "hang-up"  # read the request, and hang up without acting on it
 STALL = "stall"  # act on the request, and never answer
+REDIRECT = "redirect"  # answer 302, to the request's own address
 
 
 @dataclass
@@ -108,9 +109,19 @@ class LoopbackServer:
         return Answer({})
 
     def fail(self, path_part, *faults):
-        """Queue one fault a request: DROP, HANG_UP, STALL, or an `Answer` to give instead."""
+        """Queue one fault a request: one of the four above, or an `Answer` to give instead."""
         with self._faults_lock:
             self._faults += [(path_part, fault) for fault in faults]
+
+    @contextmanager
+    def failing(self, path_part, answer):
+        """Give this answer to every matching request, until the block is left."""
+        self.fail(path_part, *[answer] * 1000)
+        try:
+            yield
+        finally:
+            with self._faults_lock:
+                self._faults = [fault for fault in self._faults if fault[1] is not answer]
 
     def client(self, provider):
         """An adapter that is closed with the server."""
@@ -129,6 +140,8 @@ class LoopbackServer:
             fault = None if due is None else self._faults.pop(due)[1]
         if isinstance(fault, Answer):
             return fault
+        if fault == REDIRECT:
+            return Answer(b"", 302, {"Location": f"{request.path}?{urlencode(request.query)}"})
         answer = None if fault == HANG_UP else self.handle(request)
         if fault == STALL:
             self.closing.wait()

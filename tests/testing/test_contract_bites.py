@@ -81,6 +81,10 @@ def reading_previews(self, event):
     return event.model_copy(update={"text": event.text + text})
 
 
+def elsewhere(event):
+    return {"conversation": "another"} if isinstance(event, CutOff) else {}
+
+
 def bare_history(self, route, cursor, limit):
     return Page(list(self.chat.messages.values()))
 
@@ -141,6 +145,7 @@ BROKEN = [
     (decoding(lambda e: {"direct": "@me" in e.text}), "no_mention", "must not wake.*code"),
     (sending(lambda o: {"mentions": ()}), "requested_mention", "must notify"),
     (dropping(CutOff), "disruption", "during 'muted', a message must arrive"),
+    (decoding(elsewhere), "disruption", "during 'muted', a message must arrive"),
     (confusing(Rejected, lambda *_: Unknown("E1")), "documented_refusal", "'E1': 'Unknown'"),
     ({"decode": slow_lookup}, "deadline", "acknowledged within 0.1 s"),
     ({"download": refusing_redirects}, "redirected", "must be downloaded.*redirected"),

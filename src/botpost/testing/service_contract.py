@@ -128,13 +128,14 @@ class ServiceContract:
 
     def test_a_disruption_is_survived_or_shown(self, rig: Rig) -> None:
         disruptions = rig.platform.disruptions()
-        rig.ask().finish()
+        turn = rig.ask()
+        turn.finish()
         rig.may_give_up = True
         for name, disruption in disruptions.items():
-            before = _cut_offs(rig)
+            before = _cut_offs(rig, turn.conversation)
             rig.stop()
             with disruption, patch.object(listening, "OUTAGE_SECONDS", 0):
-                _expect_heard_or_shown(rig, name, before)
+                _expect_heard_or_shown(rig, name, turn.conversation, before)
                 rig.stop()
             rig.start()
             rig.receive(rig.platform.say("and now?"), why=f"after {name!r} is over, a message")
@@ -213,7 +214,7 @@ def _expect_the_same_copies(rig: Rig, messages: Mapping[str, Message], promise: 
             with expecting(f"the history of the {kind} must be read"):
                 page = rig.provider.history(route, None, 100)
             copies = [event for event in page.events if getattr(event, "id", None) == id]
-            for result in rig.account.ingest_many(copies, history=True):
+            for result in rig.gate.account.ingest_many(copies, history=True):
                 expect(f"the {kind} from history {promise}", result.outcome, "duplicate")
         if rig.can.fetch == "supported":
             with expecting(f"the {kind} must be fetched"):
@@ -221,15 +222,20 @@ def _expect_the_same_copies(rig: Rig, messages: Mapping[str, Message], promise: 
             expect(f"the fetched {kind} {promise}", result.outcome, "unchanged", "duplicate")
 
 
-def _cut_offs(rig: Rig) -> set[tuple[str | None, str]]:
-    ends = rig.post.status().dead_ends
-    return {(end.conversation, end.reason) for end in ends if end.kind == "cut-off"}
+def _cut_offs(rig: Rig, conversation: str) -> set[str]:
+    """The reasons shown for this conversation or the whole account. Another's explains nothing."""
+    ends = [end for end in rig.post.status().dead_ends if end.kind == "cut-off"]
+    return {end.reason for end in ends if end.conversation in ("*", conversation)}
 
 
-def _expect_heard_or_shown(rig: Rig, name: str, before: set[tuple[str | None, str]]) -> None:
+def _expect_heard_or_shown(rig: Rig, name: str, conversation: str, before: set[str]) -> None:
     id = rig.platform.say(f"during {name}")
     rig.start()
     rig.wait(
         f"during {name!r}, a message must arrive, or a `CutOff` or a permanent error must say why",
-        lambda: rig.gate.committed["message", id] or _cut_offs(rig) - before or rig.gave_up(),
+        lambda: (
+            rig.gate.committed["message", id]
+            or _cut_offs(rig, conversation) - before
+            or rig.gave_up()
+        ),
     )
