@@ -149,7 +149,7 @@ def test_no_text_or_id_can_steer_the_terminal(do, stage, cli):
     files = [{"id": "F", "name": HOSTILE}]
     do("message", text=HOSTILE, thread=HOSTILE, direct=True, at=1e300, files=files, **there)
     do("turn")
-    stage.turns["ada"].fail(HOSTILE)
+    stage.turn("ada").fail(HOSTILE)
     do("stop")
     do("pause", conversation=HOSTILE)
     do("revoke", conversation=HOSTILE)

@@ -1,6 +1,7 @@
 """Plays each step on the store and on the oracle, and holds the store to every invariant."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from botpost.conformance.invariants import Violation, check_store, loops, traced
@@ -11,7 +12,6 @@ from botpost.conformance.snapshot import Snapshot
 from botpost.conformance.stage import Result, Stage
 from botpost.conformance.steps.base import parse
 from botpost.errors import invalid
-from botpost.provider import Outgoing
 from botpost.statemachines.compiler import Step
 from botpost.store.database import Commit
 
@@ -63,15 +63,15 @@ class Judge:
             self.expected = self.oracle.play(line)
         except Unmodelled as gap:
             raise invalid("do", f"the oracle does not cover {gap}") from None
-        logs = [
-            (cast.provider.sent, len(cast.provider.sent)) for cast in self.stage.accounts.values()
-        ]
         providers = [cast.provider for cast in self.stage.accounts.values()]
+        logs = [(provider, len(provider.sent)) for provider in providers]
         self._fetches -= sum(len(provider.fetches) for provider in providers)
         try:
             result = step.perform(self.stage)
             self._fetches += sum(len(provider.fetches) for provider in providers)
-            self._log(line, result, [sent for log, seen in logs for sent in log[seen:]])
+            now = self.stage.clock()
+            sent = [Request(p.name, each, now) for p, seen in logs for each in p.sent[seen:]]
+            self._log(line, result, sent)
             violations = [*self._judge_store(line), *self._judge_result(result)]
         except (Exception, Runaway) as error:
             result = {"rules": list(self.stage.fired)}
@@ -104,7 +104,7 @@ class Judge:
             return
         run, post = self._run, self.stage.post
         run.line, run.before, run.expected = line, run.after, self.oracle.view()
-        run.now = self.stage.clock()
+        run.now, run.asked = self.stage.clock(), self.oracle.asked() if run.requests else {}
         if self._commits:
             run.after, run.policy = post._db.read(Snapshot), post._db.policy
         if changed := run.after.changes(run.before):
@@ -119,16 +119,14 @@ class Judge:
                 faults = traced.differences(expected, run.found[kind])
                 yield from (Violation("oracle", f"{kind} {fault}") for fault in faults)
 
-    def _log(self, line: Mapping[str, Any], result: Result, sent: list[Outgoing]) -> None:
+    def _log(self, line: Mapping[str, Any], result: Result, sent: list[Request]) -> None:
         """Keep the provider's side of the story: what reached it, and what it said."""
         run, stage, unsent = self._run, self.stage, line.get("provider") in _UNSENT
         run.refused = result.get("outcome") == "refused"
         run.earlier += run.requests
-        run.requests = [Request(o.key, stage.clock(), bool(o.file), not unsent) for o in sent]
+        run.requests = [replace(request, may_have_arrived=not unsent) for request in sent]
         for attempt in stage.attempts[len(self._begun) :]:
-            self._begun.append(
-                Request(attempt.outgoing.key, stage.clock(), bool(attempt.outgoing.file))
-            )
+            self._begun.append(Request(attempt.account, attempt.outgoing, stage.clock()))
             run.requests.append(self._begun[-1])
         if line["do"] == "record" and "state" in result:
             nth = line.get("attempt") or len(self._begun)

@@ -52,7 +52,8 @@ class Stage:
         self.clock = VirtualClock()
         self.bots: list[str] = []
         self.accounts: dict[str, Cast] = {}
-        self.turns: dict[str, Turn] = {}
+        self.claims: list[Turn] = []
+        """Every turn's handle, oldest first."""
         self.assignments: dict[str, Assignment] = {}
         self.said: list[int] = []
         """The ids of Channel messages and reports, in order."""
@@ -95,7 +96,7 @@ class Stage:
             call()
         # A handler that outlives its host: its claim must be judged by the store alone.
         formers = (cast.former for cast in self.accounts.values() if cast.former)
-        for handle in (*self.turns.values(), *self.assignments.values(), *formers):
+        for handle in (*self.claims, *self.assignments.values(), *formers):
             handle._hub, handle._db = self.post._hub, self.post._db
 
     def close(self) -> None:
@@ -116,10 +117,13 @@ class Stage:
             raise missing(f"account {name!r}" if name else "account")
         return cast
 
-    def turn(self, bot: str | None) -> Turn:
-        if self.bot(bot) not in self.turns:
-            raise missing(f"turn of {self.bot(bot)!r} yet")
-        return self.turns[self.bot(bot)]
+    def turn(self, bot: str | None, earlier: int = 0) -> Turn:
+        """The bot's latest handle, or the one so many claims before it."""
+        name = self.bot(bot)
+        claims = [claim for claim in self.claims if claim.bot == name]
+        if earlier >= len(claims):
+            raise missing(f"{'such earlier ' if claims else ''}turn of {name!r} yet")
+        return claims[-1 - earlier]
 
     def sends(self) -> list[Send]:
         found: list[Send] = []

@@ -123,7 +123,8 @@ class Player:
             yield {"do": "policy", "policy": policy}
         yield from ({"do": "bot", "bot": bot} for bot in self.bots)
         for channel in self.channels:
-            yield {"do": "channel", "channel": channel, "humans": ["hal"], "bots": self.bots}
+            members = {"humans": ["hal"], "bots": self.bots, "systems": ["cron"]}
+            yield {"do": "channel", "channel": channel, **members}
         for number in range(self.any(1, 1, 1, 2, 2, 3)):
             bot, name = self.bots[number % len(self.bots)], f"acct{number}"
             line: Line = {"do": "account", "account": name, "bot": bot, "self": f"U{number}"}

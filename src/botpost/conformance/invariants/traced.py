@@ -8,6 +8,7 @@ from typing import Any
 from botpost.conformance.invariants import loops
 from botpost.conformance.snapshot import Snapshot, View
 from botpost.policy import Policy
+from botpost.provider import Outgoing
 from botpost.store.statements import Row
 
 _CONTENT = "text", "mentions", "files"
@@ -20,12 +21,31 @@ _ENDED_UNSENT = *_STUCK, "abandoned"
 class Request:
     """One entry of the provider's log."""
 
-    key: str
+    account: str
+    outgoing: Outgoing
     at: float
-    is_file: bool
     may_have_arrived: bool = True
     overruled: bool = False
     """A Human has since said to send it again."""
+
+    @property
+    def key(self) -> str:
+        return self.outgoing.key
+
+    def seen(self) -> dict[str, Any]:
+        """Where it went and what it said, in the oracle's terms."""
+        route, file = self.outgoing.route, self.outgoing.file
+        return {
+            "account": self.account,
+            "conversation": route.conversation,
+            "thread": route.thread,
+            "parent": route.message,
+            "asker": route.sender,
+            "direct": route.direct,
+            "text": self.outgoing.text,
+            "mentions": sorted(self.outgoing.mentions),
+            "file": file and (file.name, file.size),
+        }
 
 
 @dataclass(slots=True)
@@ -37,6 +57,8 @@ class Run:
     earlier: list[Request] = field(default_factory=list)
     requests: list[Request] = field(default_factory=list)
     """Those of this step."""
+    asked: Mapping[tuple[int, int], Mapping[str, Any]] = field(default_factory=dict)
+    """By the number of a send and of its part: where the bot asked it to go, and with what."""
     found: View = field(default_factory=dict)
     expected: View = field(default_factory=dict)
     """The store's view after the step, and the oracle's."""
@@ -122,8 +144,31 @@ def no_blind_repeat(run: Run) -> Iterator[str]:
         window = json.loads(binding.capabilities)["idempotency_seconds"] if binding else 0
         for first in run.earlier:
             doubtful = first.key == request.key and first.may_have_arrived and not first.overruled
-            if doubtful and (request.is_file or request.at >= first.at + window):
+            if doubtful and (request.outgoing.file or request.at >= first.at + window):
                 yield f"send {send.id} was repeated, though it may have arrived"
+
+
+def sends_go_where_asked(run: Run) -> Iterator[str]:
+    """The store only says which part a key belongs to. All else comes from the scenario."""
+    for request in run.requests:
+        part, send = run.part(request)
+        if asked := run.asked.get(([*run.after.sends].index(send.id) + 1, part.number)):
+            yield from (f"send {send.id}: {fault}" for fault in differences(asked, request.seen()))
+        else:
+            yield f"send {send.id} has a part {part.number} that no bot asked for"
+
+
+def sends_leave_in_order(run: Run) -> Iterator[str]:
+    for part, send in map(run.part, run.requests):
+        for other in run.after.sends.values():
+            was = run.before.sends.get(other.id)
+            waited = was and (was.state, was.attempts) == (other.state, other.attempts)
+            holds = other.state == "in-flight" or (other.state == "pending" and other.id < send.id)
+            if waited and holds and other.conversation == send.conversation and other is not send:
+                yield f"send {send.id} left while send {other.id} was {other.state}"
+        for earlier, _ in map(run.part, run.earlier):
+            if earlier.intent == send.id and earlier.number > part.number:
+                yield f"part {part.number} of send {send.id} left after part {earlier.number}"
 
 
 def _changed_attention(run: Run) -> Iterator[tuple[Row, str | None]]:
@@ -200,6 +245,8 @@ CHECKS = (
     no_outdated_send,
     no_unauthorized_send,
     no_blind_repeat,
+    sends_go_where_asked,
+    sends_leave_in_order,
     hop_limit_holds,
     turns_are_bounded,
     every_message_ends,

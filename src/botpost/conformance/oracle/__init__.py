@@ -41,6 +41,14 @@ class Oracle:
         """What the step's result must hold. Where a value is a set, any member will do."""
         return self.world.play(line)
 
+    def asked(self) -> dict[tuple[int, int], dict[str, Any]]:
+        """What a provider must be given for each part, by the number of its send and its own."""
+        return {
+            (nth, number): part.request
+            for nth, send in enumerate(self.world.sends, 1)
+            for number, part in enumerate(send.parts, 1)
+        }
+
     def view(self) -> dict[str, dict[str, Any]]:
         """What the store must now hold."""
         return self._messages(self.world) | self._work(self.world)

@@ -88,15 +88,14 @@ def suspend(w: World, account: Account, *, new_identity: bool) -> None:
 
 @step("bot")
 def add_bot(w: World, bot: str) -> None:
-    if bot in w.humans:
+    if bot in w.people:
         raise Refusal("name-taken")
     w.bots.setdefault(bot, Bot(bot))
 
 
-def add_human(w: World, name: str) -> None:
-    if name in w.bots:
+def add_person(w: World, name: str, kind: str) -> None:
+    if name in w.bots or w.people.setdefault(name, kind) != kind:
         raise Refusal("name-taken")
-    w.humans.add(name)
 
 
 @step("account")
@@ -205,8 +204,10 @@ def switch(
 
 
 @step("map_sender")
-def map_sender(w: World, sender: str, account: str | None = None) -> None:
-    w.account(account).systems.add(sender)
+def map_sender(w: World, sender: str, account: str | None = None, **who: str) -> None:
+    bound, name = w.account(account), who.get("human") or who.get("system", f"system {sender}")
+    add_person(w, name, "human" if "human" in who else "system")
+    bound.mapped[sender] = name
 
 
 @step("pause")
@@ -220,10 +221,13 @@ def pause(w: World, on: bool = True, account: str | None = None, **where: str) -
 
 
 @step("channel")
-def add_channel(w: World, channel: str, humans: Any = (), bots: Any = ()) -> None:
-    for human in humans:
-        add_human(w, human)
-    names = [*humans, *(w.bot(bot).name for bot in bots)]
+def add_channel(
+    w: World, channel: str, humans: Any = (), bots: Any = (), systems: Any = ()
+) -> None:
+    for kind, people in ("human", humans), ("system", systems):
+        for name in people:
+            add_person(w, name, kind)
+    names = [*humans, *(w.bot(bot).name for bot in bots), *systems]
     place = w.keep(w.channel(channel) or Place(channel))
     for name in names:
         if name not in place.subscriptions:
@@ -233,7 +237,7 @@ def add_channel(w: World, channel: str, humans: Any = (), bots: Any = ()) -> Non
 @step("member")
 def set_member(w: World, channel: str, actor: str, present: bool = True) -> None:
     place = found(w.channel(channel))
-    if actor not in w.humans:
+    if actor not in w.people:
         w.bot(actor)
     place.subscriptions.setdefault(actor, "mentions")
     (place.members.add if present else place.members.discard)(actor)

@@ -10,6 +10,7 @@ from botpost.conformance.oracle.world import (
     Bot,
     Download,
     Message,
+    Path,
     Refusal,
     Result,
     Selection,
@@ -136,7 +137,7 @@ def download(w: World, of: str, impostor: bool = False, **fields: Any) -> Result
 
 @step("save")
 def save(w: World, bot: str | None = None, of: str | None = None, **fields: Any) -> Result:
-    turn, owner = found(w.latest.get(w.bot(bot).name)), w.bot(bot)
+    turn, owner = w.turn(bot), w.bot(bot)
     _provide(owner)
     listing = (source for source, files in turn.files.items() if fields["file"] in files)
     source = next(listing, None) if of is None else repairs.named(w, fields | {"id": of})
@@ -144,9 +145,10 @@ def save(w: World, bot: str | None = None, of: str | None = None, **fields: Any)
     if "name" in result:  # under its last path component, and over nothing that is there
         last = PurePosixPath(re.split(r"[/\\]", result["name"])[-1])
         names = (f"{last.stem}-{n}{last.suffix}" if n > 1 else last.name for n in count(1))
-        result["name"] = next(name for name in names if name not in owner.folder)
-        owner.copies.setdefault(fields["file"], result["name"])
-        owner.folder[result["name"]] = result["size"]
+        paths = ((turn.lane.place, name) for name in names)
+        path = next(path for path in paths if path not in owner.folder)
+        owner.copies.setdefault(fields["file"], path)
+        owner.folder[path], result["name"] = result["size"], path[1]
     return result
 
 
@@ -158,28 +160,31 @@ def stored(w: World, resize: int | None = None, delete: bool = False) -> Result:
     return {"sizes": sorted(d.size for d in w.downloads.values() if d.size is not None)}
 
 
-def select(w: World, bot: Bot, path: str) -> Selection:
+def select(w: World, bot: Bot, path: Path) -> Selection:
     turn = turns.held(w, bot.name)
     _open_workspace(bot, write=False)
     if not bot.active:
         raise Refusal("grant-revoked")
     w.drop_silent_downloads()
-    if path.startswith(("/", "../")):
+    if path[1].startswith(("/", "../")):
         raise Refusal("outside-workspace")
     if path not in bot.folder:
         raise Refusal("file-unavailable")
     if not 0 < bot.folder[path] <= w.policy.max_file_bytes:
         raise Refusal("too-large" if bot.folder[path] else "invalid-file")
-    selection = Selection(turn, path, bot.folder[path])
+    selection = Selection(turn, path[1], bot.folder[path])
     turn.selected.add(selection)
     return selection
 
 
 @step("import")
 def import_file(w: World, path: str, bot: str | None = None, size: int | None = None) -> Result:
-    owner = found(w.latest.get(w.bot(bot).name)).lane.bot
+    owner = w.turn(bot).lane.bot
     _provide(owner)
     if size is not None and owner.workspace:
-        owner.folder[path.rpartition("/")[2]] = size
-    selection = w.selections[path] = select(w, owner, path)
+        owner.folder[None, path.rpartition("/")[2]] = size
+    near = w.turn(bot).lane.place, path
+    selection = w.selections[path] = select(
+        w, owner, near if near in owner.folder else (None, path)
+    )
     return {"outcome": "imported", "name": selection.name, "size": selection.size}

@@ -206,7 +206,7 @@ def _store(w: World, stored: Message, event: Event, revised_copy: bool) -> None:
     stored.number, stored.at, stored.revised_copy = w.number(), event["at"], revised_copy
     stored.dated, stored.came_live = not event.get("undated"), event["how"] == "live"
     stored.at = stored.at if stored.dated else w.now
-    stored.mapped = not ours and event["sender"] in found(stored.place.owner).systems
+    stored.mapped = None if ours else found(stored.place.owner).mapped.get(event["sender"])
     stored.chain.author, stored.chain.original = event["sender"], event["content"]
     stored.thread, stored.reply_to = event.get("thread"), event.get("reply_to")
     stored.direct, stored.bot = event.get("direct", False), ours[0] if ours else None

@@ -23,6 +23,7 @@ from botpost.conformance.oracle.world import (
     Place,
     Refusal,
     Result,
+    Selection,
     Send,
     Turn,
     Unmodelled,
@@ -80,10 +81,26 @@ def _published(w: World, message: Message, *, new: bool = True) -> Result:
 
 
 @step("say")
-def say(w: World, human: str, channel: str, text: str, mentions: Any = ()) -> Result:
-    authority.add_human(w, human)
-    place = _joined(w, channel, human)
-    return _published(w, _write(w, place, human, _said(w, text, mentions), w.number()))
+def say(
+    w: World, channel: str, text: str, mentions: Any = (), key: str | None = None, **who: str
+) -> Result:
+    ((kind, name),) = who.items()
+    authority.add_person(w, name, kind)
+    place, content = _joined(w, channel, name), _said(w, text, mentions)
+    if repeat := _repeat(w, place, (name, key), content):
+        return repeat
+    message = _write(w, place, name, content, w.number())
+    place.keys[name, key or object()] = message
+    return _published(w, message)
+
+
+def _repeat(w: World, place: Place, key: object, content: Content) -> Result | None:
+    """A key is one speaker's, in one place, and stands for one text."""
+    if (earlier := place.keys.get(key)) is None:
+        return None
+    if earlier.chain.original != content and not earlier.chain.purged:
+        raise Refusal("request-conflict")
+    return _published(w, earlier, new=False)
 
 
 @step("speak")
@@ -94,7 +111,9 @@ def speak(w: World, channel: str, text: str, mentions: Any = (), **who: str) -> 
     if not bot.active:
         raise Refusal("bot-inactive")
     place, content = _joined(w, channel, bot.name), _said(w, text, mentions)
-    key = _key(turn, channel) if turn else object()
+    key = _key(turn, channel) if turn else (bot.name, who.get("key", object()))
+    if not turn and (repeat := _repeat(w, place, key, content)):
+        return repeat
     if turn and key not in place.keys:
         outbox.fence_at_once(turn.sources)
     if turn:
@@ -155,7 +174,7 @@ def inbox(w: World, bot: str | None = None, by: str = "") -> Result:
 
 
 def _sources(w: World, bot: str | None, to: Any) -> tuple[Turn, dict[Message, Content | None]]:
-    names = found(w.latest.get(w.bot(bot).name)).names
+    names = w.turn(bot).names
     named = [names.get(name) for name in ([to] if isinstance(to, str) else to or ())]
     if None in named:
         raise Refusal("not-a-source")
@@ -172,7 +191,7 @@ def reply(w: World, bot: str | None = None, to: Any = None, **fields: Any) -> Re
         raise Unmodelled("a reply with nothing in it")
     file = w.selections.get(fields.get("selection", ""))
     if "file" in fields:
-        found(w.latest.get(w.bot(bot).name))
+        w.turn(bot)
         file = files.select(w, w.bot(bot), found(w.bot(bot).copies.get(fields["file"])))
     try:
         turn, sources = _sources(w, bot, to)
@@ -205,7 +224,7 @@ def once(
     if not fetching.fetch_sources(w, sources):
         raise Refusal("provider-unavailable")
     outbox.fence_at_once(sources, allowed=authority.may_speak(turn.lane))
-    account, key = authority.voice(turn.lane), (turn.lane.bot, repr(args))
+    account, key = authority.voice(turn.lane), (turn.lane.bot, repr([*args]))
     if account and not authority.leased(w, account, authority.consumer(w, account)):
         raise Refusal("consumer-unavailable")
     known = next((source.effects[key] for source in sources if key in source.effects), None)
@@ -227,13 +246,14 @@ def once(
 @step("post")
 def post(w: World, text: str, bot: str | None = None, by: str = "", **to: Any) -> Result:
     turn, account = _session(w, bot, by), w.account(to.get("account"))
-    lane = Lane(w.bot(bot), w.place(account, inbound.exact(to.get("conversation", "c1"))), None)
+    place = w.place(account, inbound.exact(to.get("conversation", "c1")))
+    lane = Lane(w.bot(bot), place, to.get("thread"))
     sources = dict(turn.sources) if turn else {}
     fetching.fetch_sources(w, sources)
-    content = _said(w, text)
-    target = account, lane.place.name
+    content = _said(w, text, to.get("mentions", ()))
+    target = account, place.name, lane.thread
     key = (_key(turn, target), lane.place.label) if turn else to.get("key")
-    send = Send(lane, turn, sources, None, (account, lane.place.name, content), w.now, key)
+    send = Send(lane, turn, sources, None, (target, content), w.now, key)
     earlier = next((s for s in w.sends if key and (s.lane.bot, s.key) == (lane.bot, key)), None)
     if earlier and not turn and earlier.payload != send.payload:
         raise Refusal("request-conflict")
@@ -241,6 +261,24 @@ def post(w: World, text: str, bot: str | None = None, by: str = "", **to: Any) -
     if turn:
         turn.steps[turn.keys, target] += 1
     return result
+
+
+def _request(send: Send, piece: Content) -> dict[str, Any]:
+    """A reply goes to the last of its sources, or to whoever asked for what that reports."""
+    _, place, thread = send.lane
+    parent = [*send.sources][-1].addressee if send.slot else None
+    file = send.payload if isinstance(send.payload, Selection) else None
+    return {
+        "account": place.owner and place.owner.name,
+        "conversation": place.name,
+        "thread": parent.thread if parent else thread,
+        "parent": parent and parent.id,
+        "asker": parent and parent.chain.author,
+        "direct": bool(parent and parent.direct),
+        "text": "" if file else piece.text,
+        "mentions": sorted(piece.mentions),
+        "file": file and (file.name, file.size),
+    }
 
 
 def _queue(w: World, send: Send, content: Content) -> Result:
@@ -260,7 +298,7 @@ def _queue(w: World, send: Send, content: Content) -> Result:
     for text in texts:
         piece, number = Content(text) if send.parts else content._replace(text=text), w.number()
         cause = following.own(w, bot, send.turn, place, number)
-        send.parts.append(Part(send, number, piece, cause))
+        send.parts.append(Part(send, number, piece, cause, _request(send, piece)))
     send.due, send.expires = float("-inf"), w.now + w.policy.send_expiry_seconds
     w.sends.append(send)
     outbox.take_slots(w, send)

@@ -1,6 +1,7 @@
 """Claiming a turn, its context, and how it ends (rulings 30 to 32)."""
 
 from collections import Counter
+from dataclasses import replace
 
 from botpost.conformance.oracle import attention, authority, following, inbound, outbox
 from botpost.conformance.oracle.world import (
@@ -17,8 +18,8 @@ from botpost.conformance.oracle.world import (
 
 
 def held(w: World, bot: str | None) -> Turn:
-    """The bot's latest turn, if its handler may still act."""
-    turn = found(w.latest.get(w.bot(bot).name))
+    """The step's turn, if its handler may still act."""
+    turn = w.turn(bot)
     if turn.state != "running" or w.now >= turn.due:
         raise Refusal("turn-expired")
     return turn
@@ -35,23 +36,30 @@ def claim(w: World, bot: str | None = None) -> Result:
         if all(source.dated for source in sources):
             sources.sort(key=lambda source: source.at)
         content = {source: source.chain.content for source in sources}
+        claims = w.claims.setdefault(turn.lane.bot.name, [])
         if turn in w.turns and (turn.altered or turn.sources != content):
             turn.state, turn.moved = "spent", w.now
             keys = turn.keys if turn.sources == content else object()
             turn = Turn(turn.lane, tries=turn.tries, began=turn.began, keys=keys)
+        claims[:] = [replace(each, state="lost") if each is turn else each for each in claims]
+        claims.append(turn)
         turn.state, turn.moved, turn.lease = "running", w.now, w.policy.turn_lease_seconds
         turn.due, turn.began = w.now + turn.lease, w.now if turn.began is None else turn.began
         turn.sources, turn.relayed = content, any(source.is_bots for source in sources)
         turn.tries, turn.steps, turn.deferred = turn.tries + 1, Counter(), False
-        w.turns += [turn] * (turn not in w.turns)
+        w.turns += [turn] * (new := turn not in w.turns)
         w.latest[turn.lane.bot.name] = turn
-        texts, context = _hand_over(turn, sources), _context(w, turn)
+        shown, context = _hand_over(turn, sources), _context(w, turn)
         history = _sync_history(w, turn)
         if history == "synced":
             context, handed = _context(w, turn), (turn.names, turn.files)
-            texts = observe(w, bot)["texts"] or texts
+            shown = observed if (observed := observe(w, bot))["texts"] else shown
             turn.names, turn.files = (turn.names, turn.files) if turn.names else handed
-        return {"outcome": "started", "texts": texts, "context": context, "history": history}
+        _, place, thread = turn.lane
+        where = {"account": place.owner and place.owner.name, "conversation": place.name}
+        where |= {"thread": thread}
+        started = {"outcome": "started", "history": history, "new": new, "tries": turn.tries}
+        return started | where | shown | context
     return {"outcome": "idle"}
 
 
@@ -105,13 +113,30 @@ def _take(item: Attention) -> bool:
     return item.state == "claimed"
 
 
-def _hand_over(turn: Turn, sources: list[Message]) -> list[str | None]:
+def _hand_over(turn: Turn, sources: list[Message]) -> Result:
     turn.names = {s.id if s.kind == "inbound" else s.chain.text or "": s for s in sources}
     turn.files = {source: source.chain.files() for source in sources}
-    return [source.chain.text for source in sources]
+    described = [_described(source, turn.lane.bot) for source in sources]
+    return {"texts": [source.chain.text for source in sources], "sources": described}
 
 
-def _context(w: World, turn: Turn) -> list[str]:
+def _described(source: Message, reader: Bot) -> Result:
+    content, local = found(source.chain.content), source.kind in ("local", "report")
+    return {
+        "id": source.id if source.kind == "inbound" else None,
+        "sender": source.chain.author,
+        "author": source.chain.author if local else source.bot or source.mapped,
+        "from_bot": bool(source.bot or source.from_bot),
+        "at": round(source.at, 3),
+        "thread": source.thread,
+        "mentions": sorted(content.mentions),
+        "files": [name for _, name in content.files],
+        "hop": source.cause.hop,
+        "reasons": sorted(source.attention[reader.name].reasons),
+    }
+
+
+def _context(w: World, turn: Turn) -> Result:
     items = (item.message for item in attention.context(w, turn.lane))
     newest = [m for m in items if m.chain.content and m not in turn.sources]
     texts, budget, turn.context = [], w.policy.context_characters, {}
@@ -120,7 +145,11 @@ def _context(w: World, turn: Turn) -> list[str]:
             texts.append((message.chain.text or "")[:budget])
             budget -= len(message.chain.text or "")
             turn.context[message] = message.chain.content
-    return texts[::-1]
+    overheard = [
+        {"sender": m.chain.author, "at": round(m.at, 3), "truncated": text != m.chain.text}
+        for m, text in zip(turn.context, texts, strict=True)
+    ]
+    return {"context": texts[::-1], "overheard": overheard[::-1]}
 
 
 def _sync_history(w: World, turn: Turn) -> str:
@@ -146,7 +175,7 @@ def observe(w: World, bot: str | None = None) -> Result:
         _take(item)
     standing = {s: s.chain.content or seen for s, seen in turn.sources.items() if not s.chain.gone}
     turn.sources = standing or turn.sources
-    return {"texts": _hand_over(turn, [source for source in standing if source.chain.content])}
+    return _hand_over(turn, [source for source in standing if source.chain.content])
 
 
 def close(w: World, turn: Turn, state: str, unanswered: str) -> None:
@@ -172,7 +201,7 @@ def setback(w: World, turn: Turn) -> None:
 
 @step("finish")
 def finish(w: World, bot: str | None = None, failed: bool = False) -> Result:
-    turn = found(w.latest.get(w.bot(bot).name))
+    turn = w.turn(bot)
     if failed:
         replies = (send for send in w.sends if send.turn is turn and send.slot == "default")
         if any(reply.holds & {*turn.sources, *turn.context} for reply in replies):
@@ -210,7 +239,7 @@ def release(w: World, bot: str | None = None) -> Result:
 
 @step("stop")
 def stop(w: World, bot: str | None = None) -> Result:
-    turn = found(w.latest.get(w.bot(bot).name))
+    turn = w.turn(bot)
     if not turn.live:
         raise Refusal("not-running")
     close(w, turn, "stopped", "parked")

@@ -57,9 +57,9 @@ class Bot:
     triggers: dict[str, dict[str, Any]] = field(default_factory=dict)
     workspace: str | None = None
     provided: bool = False
-    folder: dict[str, int] = field(default_factory=dict)
-    copies: dict[str, str] = field(default_factory=dict)
-    """The sizes of its workspace's files, and the name under which each file was last saved."""
+    folder: dict["Path", int] = field(default_factory=dict)
+    copies: dict[str, "Path"] = field(default_factory=dict)
+    """The sizes of its workspace's files, and where each source's file was first saved."""
 
 
 @dataclass
@@ -92,8 +92,8 @@ class Account:
     """When each fingerprint was first seen."""
     unapproved: bool = False
     """It was a changed fingerprint, and no restore, that suspended its Grants."""
-    systems: set[str] = field(default_factory=set)
-    """The senders that the host has mapped."""
+    mapped: dict[str, str] = field(default_factory=dict)
+    """For each sender that the host has mapped, the Human or system."""
     leases: dict[str, tuple[object, float, float]] = field(default_factory=dict)
     """Each fingerprint's consumer, when its lease ends, and how long that was."""
     receiver: object = None
@@ -150,6 +150,10 @@ class Place:
         return self.owner if self.owner and self.owner.self_id == self.self_id else None
 
 
+Path = tuple[Place | None, str]
+"""A file's name, in a conversation's folder or else in the workspace itself."""
+
+
 class Cause(NamedTuple):
     root: int
     hop: int = 0
@@ -174,7 +178,8 @@ class Message:
     dated: bool = False
     direct: bool = False
     from_bot: bool = False
-    mapped: bool = False
+    mapped: str | None = None
+    """The Human or system that the host says is behind its sender."""
     came_live: bool = False
     """Its first copy was live."""
     thread: str | None = None
@@ -277,6 +282,8 @@ class Part:
     number: int
     content: Content
     cause: Cause
+    request: dict[str, Any]
+    """Where it is to go, and what it is to say."""
     attempted: bool = False
     id: str | None = None
     message: Message | None = None
@@ -359,7 +366,8 @@ class World:
         """Each begins with its kind."""
         self.wakes: Counter[tuple[int, str]] = Counter()
         self.bots: dict[str, Bot] = {}
-        self.humans: set[str] = set()
+        self.people: dict[str, str] = {}
+        """Whether each is a `human` or a `system`."""
         self.accounts: dict[str, Account] = {}
         self.connections: list[Account] = []
         self.declared: list[Account] = []
@@ -374,6 +382,10 @@ class World:
         self.woke: set[str] = set()
         self.said: list[Message] = []
         self.latest: dict[str, Turn] = {}
+        self.claims: dict[str, list[Turn]] = {}
+        """Each bot's handles, oldest first. One whose turn was claimed again is a `lost` copy."""
+        self.earlier = 0
+        """How many handles back the step in hand reaches."""
         self.assignments: dict[str, Assignment] = {}
         self.begun: list[Attempt] = []
         self.downloads: dict[tuple[Message, str], Download] = {}
@@ -382,6 +394,7 @@ class World:
 
     def play(self, line: Mapping[str, Any]) -> Result:
         fields = {k: v for k, v in line.items() if k not in ("do", "note", "expect")}
+        outer, self.earlier = self.earlier, fields.pop("earlier", 0)
         if line["do"] not in _STEPS:
             raise Unmodelled(line["do"])
         self.woke.clear()
@@ -389,6 +402,8 @@ class World:
             return _STEPS[line["do"]](self, **fields) or {"outcome": None}
         except Refusal as refusal:
             return {"outcome": "refused", "code": refusal.args[0]}
+        finally:
+            self.earlier = outer
 
     def number(self) -> int:
         self.stored += 1
@@ -396,6 +411,11 @@ class World:
 
     def bot(self, name: str | None) -> Bot:
         return found(self.bots.get(name or next(iter(self.bots), "")))
+
+    def turn(self, bot: str | None) -> Turn:
+        """The turn of the handle that the step uses."""
+        claims = self.claims.get(self.bot(bot).name, [])
+        return nth(claims, len(claims) - self.earlier)
 
     def account(self, name: str | None) -> Account:
         return found(self.accounts.get(name or next(iter(self.accounts), "")))

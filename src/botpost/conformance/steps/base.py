@@ -1,14 +1,18 @@
 """What every step has."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, ClassVar
+
+from pydantic import Field
 
 from botpost.conformance.stage import Result, Stage
 from botpost.errors import Refused, invalid
 from botpost.events import Id, Input
-from botpost.results import Ingested, Published
+from botpost.handles.turn import Turn
+from botpost.results import Ingested, Published, Source
+from botpost.testing.clock import START
 
 STEPS: dict[str, type["Step"]] = {}
 
@@ -86,6 +90,38 @@ class OnAccount(Step):
 
 class ByBot(Step):
     bot: Id | None = None
+
+
+class InTurn(ByBot):
+    earlier: int = Field(default=0, ge=0)
+    """Use the handle that the bot got so many claims before its latest."""
+
+    def turn(self, stage: Stage) -> Turn:
+        return stage.turn(self.bot, self.earlier)
+
+
+def elapsed(at: float) -> float:
+    """Seconds from the scenario's start."""
+    return round(at - START, 3)
+
+
+def handed(sources: Sequence[Source]) -> Result:
+    described = [
+        {
+            "id": source.native_id,
+            "sender": source.sender,
+            "author": source.author,
+            "from_bot": source.from_bot,
+            "at": elapsed(source.at),
+            "thread": source.thread,
+            "mentions": sorted(source.mentions),
+            "files": [file.name for file in source.files],
+            "hop": source.hop,
+            "reasons": sorted(source.reasons),
+        }
+        for source in sources
+    ]
+    return {"texts": [source.text for source in sources], "sources": described}
 
 
 def ingested(result: Ingested) -> Result:

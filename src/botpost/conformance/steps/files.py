@@ -16,7 +16,7 @@ from pydantic import Field, field_validator
 
 from botpost import events
 from botpost.conformance.stage import Result, Stage, missing
-from botpost.conformance.steps.base import ByBot, Native, OnAccount, Step, parse
+from botpost.conformance.steps.base import ByBot, InTurn, Native, OnAccount, Step, parse
 from botpost.errors import Refused
 from botpost.events import Id
 from botpost.handles.files import Progress
@@ -107,13 +107,13 @@ class Acquiring(OnAccount):
         return {"outcome": "saved", "name": saved.name, "size": saved.size, "downloads": downloads}
 
 
-class Save(Acquiring, ByBot):
+class Save(Acquiring, InTurn):
     """Without `of`, the file is looked for among the turn's sources."""
 
     name: ClassVar[str] = "save"
 
     def acquire(self, stage: Stage, progress: Progress) -> Saved:
-        turn = stage.turn(self.bot)
+        turn = self.turn(stage)
         desk(stage).provide(stage, turn.bot)
         listed = (f.id for s in turn.messages for f in s.files if f.id == self.file_id(s.id))
         chosen = next(listed, self.file) if self.of is None else self.named(stage)
@@ -157,14 +157,14 @@ class Workspace(ByBot):
             stage.post.restore_workspace(bot, write=self.write)
 
 
-class Import(ByBot):
+class Import(InTurn):
     name: ClassVar[str] = "import"
     path: Id
     size: int | None = Field(default=None, ge=0, le=2**28)
     """First write this many bytes in the workspace, under the path's last component."""
 
     def play(self, stage: Stage) -> Result:
-        turn = stage.turn(self.bot)
+        turn = self.turn(stage)
         folder = desk(stage).provide(stage, turn.bot)
         if self.size is not None and folder.is_dir():
             with (folder / files.safe_name(self.path)).open("wb") as result:

@@ -185,14 +185,24 @@ class Payload(Step):
 
 class Say(Step):
     name: ClassVar[str] = "say"
-    human: Id
+    human: Id | None = None
+    system: Id | None = None
     channel: Id
     text: Native
     mentions: Native = ()
+    key: Id | None = None
+
+    @model_validator(mode="after")
+    def _has_one_speaker(self) -> Self:
+        if (self.human is None) == (self.system is None):
+            raise invalid("human", "name either a human or a system")
+        return self
 
     def play(self, stage: Stage) -> Result:
-        human = stage.post.human(self.human)
-        return published(stage, human.send(self.channel, self.text, mentions=self.mentions))
+        post = stage.post
+        speaker = post.system(self.system) if self.system else post.human(self.human or "")
+        said = speaker.send(self.channel, self.text, mentions=self.mentions, key=self.key)
+        return published(stage, said)
 
 
 class Show(OnAccount):

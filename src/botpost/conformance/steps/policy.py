@@ -67,15 +67,18 @@ class Membership(Step):
 
 
 class MapSender(Step):
-    """The sender becomes a system, such as a ticket bot."""
+    """The sender becomes a Human, or else a system, such as a ticket bot."""
 
     name: ClassVar[str] = "map_sender"
     account: Id | None = None
     sender: Id
+    human: Id | None = None
+    system: Id | None = None
 
     def play(self, stage: Stage) -> None:
         account = stage.account(self.account).handle.name
-        stage.post.map_sender(account, self.sender, system=f"system {self.sender}")
+        system = self.system or (None if self.human else f"system {self.sender}")
+        stage.post.map_sender(account, self.sender, human=self.human, system=system)
 
 
 class Grant(Step):

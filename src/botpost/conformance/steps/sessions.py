@@ -1,43 +1,43 @@
 """Steps of a turn's life, of Sessions, and of proactive posts."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from botpost.conformance.stage import Result, Stage, missing
-from botpost.conformance.steps.base import ByBot, Native, published
+from botpost.conformance.steps.base import ByBot, InTurn, Native, handed, published
 from botpost.events import Id, Seconds
 from botpost.handles.actors import Assignment, Orchestrator, Reader
 from botpost.handles.turn import Turn
 
 
-class Observe(ByBot):
+class Observe(InTurn):
     name: ClassVar[str] = "observe"
 
     def play(self, stage: Stage) -> Result:
-        return {"texts": [message.text for message in stage.turn(self.bot).observe()]}
+        return handed(self.turn(stage).observe())
 
 
-class Renew(ByBot):
+class Renew(InTurn):
     name: ClassVar[str] = "renew"
 
     def play(self, stage: Stage) -> Result:
-        stage.turn(self.bot).renew()
+        self.turn(stage).renew()
         return {"outcome": "renewed"}
 
 
-class Release(ByBot):
+class Release(InTurn):
     name: ClassVar[str] = "release"
 
     def play(self, stage: Stage) -> Result:
-        stage.turn(self.bot).release()
+        self.turn(stage).release()
         return {"outcome": "released"}
 
 
-class Defer(ByBot):
+class Defer(InTurn):
     name: ClassVar[str] = "defer"
     seconds: Seconds
 
     def play(self, stage: Stage) -> Result:
-        stage.turn(self.bot).defer(self.seconds)
+        self.turn(stage).defer(self.seconds)
         return {"outcome": "deferred"}
 
 
@@ -49,16 +49,16 @@ class Stop(ByBot):
         return {"outcome": "stopped"}
 
 
-class Assign(ByBot):
+class Assign(InTurn):
     name: ClassVar[str] = "assign"
     reads: tuple[Id, ...] = ()
 
     def play(self, stage: Stage) -> Result:
-        stage.assignments[stage.bot(self.bot)] = stage.turn(self.bot).assign(reads=self.reads)
+        stage.assignments[stage.bot(self.bot)] = self.turn(stage).assign(reads=self.reads)
         return {"outcome": "assigned"}
 
 
-class BySession(ByBot):
+class BySession(InTurn):
     """`by` says who calls: the bot's latest turn, its Orchestrator, or its latest Assignment.
 
     The call is made whether or not that handle has it, to show that the store itself refuses.
@@ -69,7 +69,7 @@ class BySession(ByBot):
     def caller(self, stage: Stage) -> Reader:
         bot = stage.bot(self.bot)
         if self.by == "turn":
-            return stage.turn(bot)
+            return self.turn(stage)
         if self.by == "orchestrator":
             return stage.post.orchestrator(bot)
         if bot not in stage.assignments:
@@ -96,30 +96,38 @@ class Inbox(BySession):
         return {"texts": [item.message.text for item in self.voice(stage).inbox()]}
 
 
-class Speak(BySession):
+class Saying(BySession):
+    key: Id | None = None
+
+    def keyed(self, voice: Turn | Orchestrator) -> dict[str, Any]:
+        """A turn makes its own keys."""
+        return {} if isinstance(voice, Turn) else {"key": self.key}
+
+
+class Speak(Saying):
     name: ClassVar[str] = "speak"
     channel: Id
     text: Native
     mentions: Native = ()
 
     def play(self, stage: Stage) -> Result:
-        return published(
-            stage, self.voice(stage).send(self.channel, self.text, mentions=self.mentions)
-        )
+        voice = self.voice(stage)
+        said = voice.send(self.channel, self.text, mentions=self.mentions, **self.keyed(voice))
+        return published(stage, said)
 
 
-class Post(BySession):
+class Post(Saying):
     name: ClassVar[str] = "post"
     account: Id | None = None
     conversation: Native = "c1"
+    thread: Id | None = None
     text: Native
-    key: Id | None = None
+    mentions: Native = ()
 
     def play(self, stage: Stage) -> Result:
         voice, account = self.voice(stage), stage.account(self.account).handle.name
-        if isinstance(voice, Turn):
-            return {"outcome": voice.post(account, self.conversation, self.text).outcome}
-        return {"outcome": voice.post(account, self.conversation, self.text, key=self.key).outcome}
+        options = {"thread": self.thread, "mentions": self.mentions, **self.keyed(voice)}
+        return {"outcome": voice.post(account, self.conversation, self.text, **options).outcome}
 
 
 class Report(BySession):

@@ -81,9 +81,10 @@ class Channel(Step):
     channel: Id
     humans: tuple[Id, ...] = ()
     bots: tuple[Id, ...] = ()
+    systems: tuple[Id, ...] = ()
 
     def play(self, stage: Stage) -> None:
-        members = {"humans": self.humans, "bots": self.bots}
+        members = {"humans": self.humans, "bots": self.bots, "systems": self.systems}
         stage.set_up(lambda: stage.post.add_channel(self.channel, **members))
 
 

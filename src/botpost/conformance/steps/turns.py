@@ -6,7 +6,16 @@ from typing import Any, ClassVar
 from pydantic import field_validator
 
 from botpost.conformance.stage import Result, Stage
-from botpost.conformance.steps.base import ByBot, Native, Step, parse, published
+from botpost.conformance.steps.base import (
+    ByBot,
+    InTurn,
+    Native,
+    Step,
+    elapsed,
+    handed,
+    parse,
+    published,
+)
 from botpost.conformance.steps.files import desk
 from botpost.errors import Refused
 from botpost.events import Id
@@ -17,20 +26,29 @@ class Turn(ByBot):
     name: ClassVar[str] = "turn"
 
     def play(self, stage: Stage) -> Result:
-        bot = stage.bot(self.bot)
-        claimed = stage.post.claim(bot)
+        claimed = stage.post.claim(stage.bot(self.bot))
         if claimed is None:
             return {"outcome": "idle", "texts": [], "context": []}
-        stage.turns[bot] = claimed
+        new = all(earlier.id != claimed.id for earlier in stage.claims)
+        stage.claims.append(claimed)
         return {
             "outcome": "started",
-            "texts": [message.text for message in claimed.messages],
+            "account": claimed.account,
+            "conversation": claimed.conversation,
+            "thread": claimed.thread,
+            "new": new,
+            "tries": claimed.tries,
+            **handed(claimed.messages),
             "context": [item.text for item in claimed.context],
+            "overheard": [
+                {"sender": item.sender, "at": elapsed(item.at), "truncated": item.truncated}
+                for item in claimed.context
+            ],
             "history": claimed.history,
         }
 
 
-class OnSources(ByBot):
+class OnSources(InTurn):
     to: Id | tuple[Id, ...] | None = None
     """Native ids. A Channel message, which has none, is named by its text."""
 
@@ -58,7 +76,7 @@ class Once(OnSources):
         return tuple(map(parse, lines))
 
     def play(self, stage: Stage) -> Result:
-        claimed, before = stage.turn(self.bot), stage.effects
+        claimed, before = self.turn(stage), stage.effects
 
         def effect(*_args: object) -> int:
             stage.effects += 1
@@ -82,7 +100,7 @@ class Reply(OnSources):
     mentions: Native = ()
 
     def play(self, stage: Stage) -> Result:
-        claimed = stage.turn(self.bot)
+        claimed = self.turn(stage)
         to = self.sources(claimed)
         if self.file is not None:
             path = desk(stage).working_copy(claimed.bot, self.file)
@@ -95,23 +113,23 @@ class Reply(OnSources):
         return {"outcome": queued.outcome}
 
 
-class Send(ByBot):
+class Send(InTurn):
     name: ClassVar[str] = "send"
     channel: Id
     text: Native
     mentions: Native = ()
 
     def play(self, stage: Stage) -> Result:
-        claimed = stage.turn(self.bot)
+        claimed = self.turn(stage)
         return published(stage, claimed.send(self.channel, self.text, mentions=self.mentions))
 
 
-class Finish(ByBot):
+class Finish(InTurn):
     name: ClassVar[str] = "finish"
     failed: bool = False
 
     def play(self, stage: Stage) -> Result:
-        claimed = stage.turn(self.bot)
+        claimed = self.turn(stage)
         if self.failed:
             claimed.fail()
         else:

@@ -129,8 +129,12 @@ def post(p: Player) -> Lines:
     yield from providers.lease(p, account)
     line: Line = {"do": "post", "account": account.name, "conversation": p.any(*p.conversations)}
     line |= {"bot": account.bot.name if p.chance(0.95) else p.any(*p.bots), "text": p.text()}
+    habits: Line = {"thread": p.any("t1", "t2"), "mentions": ["u1"]}
+    line |= {name: value for name, value in habits.items() if p.often(f"post {name}")}
     yield (line := line | p.any({}, {"key": "k1"}, {"key": "k2"}, {"by": "turn"}))
-    yield from p.some([line | {"text": p.text()}], 0.6)
+    changes: list[Line] = [{}, {"text": p.text()}, {"text": p.text()}, {"thread": "t3"}]
+    changes += [{"conversation": p.any(*p.conversations)}, {"account": p.account().name}]
+    yield from p.some([line | p.any(*changes)], 0.7)
 
 
 def _acquisition(p: Player, about: Line, file: str) -> Line:

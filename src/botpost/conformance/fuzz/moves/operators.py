@@ -124,9 +124,17 @@ def reconnect(p: Player) -> Lines:
         yield from _for_a_while(p, less, line)
 
 
-@move("operator", 0.1)
+@move("operator", 0.2)
 def map_sender(p: Player) -> Lines:
-    yield {"do": "map_sender", "account": p.account().name, "sender": p.any("u1", "bot")}
+    """The sender speaks before and after, on this account or on another."""
+    sender = {"sender": p.any("u1", "u2", "bot")}
+    people: list[Line] = [{}, {"human": "hal"}, {"human": "eve"}, {"system": "cron"}]
+    people += [{"system": "hal"}]
+    for mapped in False, True:
+        if mapped:
+            yield {"do": "map_sender", "account": p.account().name, **sender, **p.any(*people)}
+        line = providers.original(p, p.account()) | sender | {"from_bot": p.chance(0.5)}
+        yield from providers.deliver(p, line)
 
 
 @move("operator", 0.1)

@@ -243,5 +243,7 @@ def miss_message(p: Player) -> Lines:
 @move("provider", 0.5)
 def say(p: Player) -> Lines:
     if p.channels:
-        who = {"human": "hal" if p.chance(0.95) else "eve", "channel": p.any(*p.channels)}
-        yield {"do": "say", **who, "text": p.text(), "mentions": p.some(p.bots, 0.7)}
+        who = {"system": "cron"} if p.often("systems speak") else {"human": "hal"}
+        who = p.any({"human": "eve"}, {"system": "hal"}) if p.chance(0.05) else who
+        line: Line = {"do": "say", **who, "channel": p.any(*p.channels), "text": p.text()}
+        yield line | {"mentions": p.some(p.bots, 0.7)}
