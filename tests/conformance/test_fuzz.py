@@ -50,7 +50,8 @@ def test_a_seed_decides_the_episodes_and_a_hosts_policy_is_the_one_played():
     first = episodes(5)
 
     assert first == episodes(5) != episodes(6)
-    assert all(lines[0]["policy"] == {"hop_limit": 3, "send_tries": 2} for lines in first)
+    policies = [[line["policy"] for line in lines if line["do"] == "policy"] for lines in first]
+    assert policies == [[{"hop_limit": 3, "send_tries": 2}]] * len(first)
     assert all(lines[-1] == {"do": "drain"} for lines in first)
 
 

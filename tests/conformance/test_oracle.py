@@ -47,9 +47,9 @@ def test_it_gives_a_scenario_its_expected_results_without_the_core(path):
 
 
 def test_a_judged_scenario_refuses_a_step_that_the_oracle_has_no_opinion_on():
-    steps = map(parse, [{"do": "judge"}, *OPENING, {"do": "purge", "account": "acme"}])
+    steps = map(parse, [{"do": "judge"}, *OPENING, {"do": "payload", "body": {}}])
 
-    with pytest.raises(Refused, match="does not cover a purge by conditions"):
+    with pytest.raises(Refused, match="does not cover payload"):
         list(scenario.play(enumerate(steps), Path("unread.jsonl")))
 
 

@@ -1,5 +1,6 @@
 """Plays each step on the store and on the oracle, and holds the store to every invariant."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,9 +9,10 @@ from botpost.conformance.invariants import Violation, check_store, loops, traced
 from botpost.conformance.invariants.draining import drain
 from botpost.conformance.invariants.traced import Request, Run
 from botpost.conformance.oracle import Oracle, Unmodelled
-from botpost.conformance.snapshot import Snapshot
+from botpost.conformance.snapshot import Snapshot, every_row
 from botpost.conformance.stage import Result, Stage
 from botpost.conformance.steps.base import parse
+from botpost.conformance.twin import Twin
 from botpost.errors import invalid
 from botpost.statemachines.compiler import Step
 from botpost.store.database import Commit
@@ -37,6 +39,7 @@ class Judge:
         self._commits, self._fetches, self._trusting = 0, 0, False
         self._begun: list[Request] = []
         self._recorded: set[int] = set()
+        self._twin: Twin | None = None
         stage.judge = self
 
     def heard(self, commit: Commit) -> None:
@@ -47,6 +50,8 @@ class Judge:
 
     def play(self, line: Mapping[str, Any]) -> Result:
         self.fired = []
+        if line["do"] == "twin":
+            return self._add_twin()
         if line["do"] != "drain":
             return self._play(line)
         violations: list[str] = []
@@ -55,6 +60,12 @@ class Judge:
                 break
         self.expected = {}
         return {"rules": [step.rule for step in self.fired], "violations": violations}
+
+    def _add_twin(self) -> Result:
+        if self.steps:
+            raise invalid("do", "twin must come straight after judge")
+        self._twin = Twin(self.stage)
+        return {"rules": [], "violations": []}
 
     def _play(self, line: Mapping[str, Any]) -> Result:
         step, self._commits = parse(line), 0
@@ -73,6 +84,9 @@ class Judge:
             sent = [Request(p.name, each, now) for p, seen in logs for each in p.sent[seen:]]
             self._log(line, result, sent)
             violations = [*self._judge_store(line), *self._judge_result(result)]
+            if self._twin:
+                faults = self._twin.follow(line, result, self.expected)
+                violations += [Violation("caches_change_nothing", fault) for fault in faults]
         except (Exception, Runaway) as error:
             result = {"rules": list(self.stage.fired)}
             violations = [Violation("no_crash", f"{type(error).__name__}: {error}")]
@@ -110,6 +124,7 @@ class Judge:
         if changed := run.after.changes(run.before):
             run.found = run.after.view()
             yield from check_store(post, changed)
+        run.every_row = post._db.read(every_row) if '"purge"' in json.dumps(line) else {}
         if line["do"] == "drained":
             run.dead_ends = {dead_end.id for dead_end in post.status(limit=10_000).dead_ends}
         for check in traced.CHECKS:

@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -20,8 +19,13 @@ _TABLES = (
     schema.account, schema.actor, schema.attachment, schema.attempt, schema.attention,
     schema.binding, schema.chain, schema.conversation, schema.delivery, schema.echo, schema.event,
     schema.grant, schema.intent, schema.part, schema.placement, schema.tie, schema.turn,
-    schema.turn_item, schema.wakeup, schema.workspace, schema.notice,
+    schema.turn_item, schema.wakeup, schema.workspace, schema.notice, schema.once_result,
+    schema.history_cursor,
 )  # fmt: skip
+
+
+def every_row(tx: Tx) -> dict[sa.Table, list[Row]]:
+    return {table: tx.rows(table) for table in schema.metadata.tables.values()}
 
 
 class Snapshot:
@@ -58,14 +62,14 @@ class Snapshot:
             for _, marker, tiebreak, _ in json.loads(chain.heads)
         }
 
-    def _labels(self, names: Collection[str]) -> dict[int, str]:
-        owners = {0: "#"} | {
+    def _owners(self) -> dict[int, str]:
+        names = [binding.name for binding in self.bindings.values()]
+        return {0: "#"} | {
             account.id: f"{name}:{account.self_id}"
             for account in self.tables[schema.account]
             for name in names
             if _fingerprint(name, account.self_id) == account.fingerprint
         }
-        return {p.id: f"{owners[p.account]}/{p.name}" for p in self.places.values()}
 
     def _named_chains(self, labels: dict[int, str]) -> dict[str, Row]:
         """A local message has no native id, so it is numbered within its conversation."""
@@ -81,8 +85,12 @@ class Snapshot:
         return named
 
     def view(self) -> View:
-        labels = self._labels([binding.name for binding in self.bindings.values()])
-        return self._messages(labels) | self._work(labels)
+        owners = self._owners()
+        labels = {p.id: f"{owners[p.account]}/{p.name}" for p in self.places.values()}
+        cursors = {
+            owners[a.id]: a.cursor for a in self.tables[schema.account] if a.cursor is not None
+        }
+        return self._messages(labels) | self._work(labels) | {"cursor": cursors}
 
     def _messages(self, labels: dict[int, str]) -> View:
         chains, actors = self._named_chains(labels), self.actors
@@ -137,6 +145,14 @@ class Snapshot:
             "chains": {
                 "that woke": sorted(actors[d.bot].name for d in chains if d.state == "delivered"),
                 "wakes": sorted((actors[d.bot].name, d.wakes) for d in chains if d.wakes),
+            },
+            "purged": {
+                "sends": [n for n, id in enumerate(self.sends, 1) if self.events[id].text is None],
+                "results left": sum(row.json is not None for row in rows[schema.once_result]),
+            },
+            "history": {
+                f"{labels[row.conversation]} {row.thread}": row.cursor
+                for row in rows[schema.history_cursor]
             },
             "notices": Counter(row.kind for row in rows[schema.notice]),
             "echo": {f"{labels[e.conversation]}/{e.native_id}": e.state for e in rows[schema.echo]},

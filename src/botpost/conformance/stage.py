@@ -3,14 +3,15 @@
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import Any, Protocol
 
 from botpost.errors import Refused
-from botpost.handles.account import Account
+from botpost.handles.account import Account, Consumer
 from botpost.handles.actors import Assignment
+from botpost.handles.base import Handle
 from botpost.handles.turn import Turn
 from botpost.post import Post, open
 from botpost.provider import SendOutcome
@@ -31,6 +32,13 @@ class Cast:
     handle: Account
     former: Account | None = None
     """The handle from before the account's fingerprint last changed."""
+    consumers: list[Consumer] = field(default_factory=list)
+    """The handle of each lease that the scenario has taken, oldest first."""
+
+    def consumer(self, nth: int) -> Consumer:
+        if nth > len(self.consumers):
+            raise missing(f"consumer {nth}")
+        return self.consumers[nth - 1]
 
 
 class Judging(Protocol):
@@ -57,6 +65,8 @@ class Stage:
         self.assignments: dict[str, Assignment] = {}
         self.said: list[int] = []
         """The ids of Channel messages and reports, in order."""
+        self.pages: dict[str, int] = {}
+        """The cursor of each Channel's latest `read`."""
         self.attempts: list[Attempt] = []
         self.answers: deque[SendOutcome | BaseException] = deque()
         self.native_ids = count(1)
@@ -95,9 +105,20 @@ class Stage:
         for call in self.at_start:
             call()
         # A handler that outlives its host: its claim must be judged by the store alone.
-        formers = (cast.former for cast in self.accounts.values() if cast.former)
-        for handle in (*self.claims, *self.assignments.values(), *formers):
-            handle._hub, handle._db = self.post._hub, self.post._db
+        self._move_handles()
+
+    def reopen(self) -> None:
+        """Lose all that the open store has cached. The providers and leases stay."""
+        former, self.post._hub.db = self.post._db, self.another_process()._db
+        former.close()
+        self._move_handles()
+
+    def _move_handles(self) -> None:
+        handles: list[Handle | None] = [self.post, *self.claims, *self.assignments.values()]
+        for cast in self.accounts.values():
+            handles += [cast.handle, cast.former, *cast.consumers]
+        for handle in filter(None, handles):
+            handle._hub, handle._db = self.post._hub, self.post._hub.db
 
     def close(self) -> None:
         self.post.close()

@@ -103,7 +103,12 @@ ON_STATES: tuple[Check, ...] = (
 )
 ON_STEPS = ("one_event_per_identity", "no_outdated_send", "no_unauthorized_send", "no_blind_repeat")
 """These are judged as a step stores an original or begins an attempt."""
-ON_EPISODES = ("turns_are_bounded", "sends_go_where_asked", "sends_leave_in_order")
+ON_EPISODES = (
+    "turns_are_bounded",
+    "sends_go_where_asked",
+    "sends_leave_in_order",
+    "purged_content_is_gone",
+)
 """These need longer traces than the explorer's, so only the fuzzer and scenarios judge them."""
 CHECKED = frozenset((*ON_STEPS, *(check.__name__ for check in ON_STATES)))
 

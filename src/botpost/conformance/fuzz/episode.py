@@ -4,38 +4,21 @@ import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from functools import cache
 from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
 from secrets import token_hex
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from botpost.conformance.fuzz.player import Line
 from botpost.conformance.judge import Judge
+from botpost.conformance.scratch import sqlite_store as sqlite_store
 from botpost.conformance.stage import Stage
 from botpost.errors import InvalidInput, Refused
-from botpost.post import open as open_store
 from botpost.statemachines.compiler import Spec
 
 Stores = Callable[[], AbstractContextManager[str | Path]]
 """Gives the path or URL of an empty store, and disposes of it afterwards."""
-
-
-@cache
-def _template() -> bytes:
-    with TemporaryDirectory() as folder:
-        open_store(path := Path(folder) / "template.db").close()
-        return path.read_bytes()
-
-
-@contextmanager
-def sqlite_store() -> Iterator[Path]:
-    """A real file. It is a copy, because migrating one costs as much as a hundred steps."""
-    with TemporaryDirectory() as folder:
-        (path := Path(folder) / "fuzz.db").write_bytes(_template())
-        yield path
 
 
 def postgres_stores(server: str) -> Stores:

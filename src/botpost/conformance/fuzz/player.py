@@ -19,6 +19,8 @@ MOVES: dict[str, list[tuple[Move, float]]] = {}
 """By family, each with the share of episodes that use it."""
 
 ANSWERS = "accepted", "acknowledged", "not-sent", "rejected", "timeout", "crash"
+_TWINNED = 0.06
+"""The share of episodes that are also played with nothing cached."""
 _AWKWARD_IDS = (
     "0", "007", "1700000000.000100", "9007199254740993", " ", "a b", "A", "a", "é", "e\u0301",
     "'; --", '"', "%", "_", "\\", ":x", "%(x)s", "{0}", "\n", "群", "🧵", "\u202eabc",
@@ -67,6 +69,9 @@ class Player:
             }
             for family, moves in MOVES.items()
         }
+        self.twinned = self.chance(_TWINNED)
+        if self.twinned:  # caches serve deliveries most
+            self.weights["repeats"] = {function: 5 for function, _ in MOVES["repeats"]}
         self.declared: dict[str, Line] = {}
         self.delivered: list[Line] = []
         self.delayed: list[Line] = []
@@ -91,10 +96,13 @@ class Player:
         return things[-1] if self.chance(0.6) else self.random.choice(things)
 
     def text(self) -> str:
-        return self.random.choice(self._texts)
+        return self.secret() if self.often("secrets") else self.random.choice(self._texts)
+
+    def secret(self) -> str:
+        """Content like no other, which a purge of its message must leave in no row."""
+        return f"secret{self.random.randrange(10**6):06}"
 
     def new_id(self) -> str:
-        """Ids come round again in other conversations."""
         self._ids += 1
         return self._names[self._ids % 20] + "+" * (self._ids // 20)
 
@@ -113,6 +121,7 @@ class Player:
 
     def opening(self, policy: dict[str, Any] | None) -> Lines:
         """`policy` is the host's own. Without one, some numbers shrink so that they are reached."""
+        yield from [{"do": "twin"}] * self.twinned
         if policy is None:
             shrunk = self.some([*_SMALL_NUMBERS], self.any(0, 0.2, 0.4))
             shrunk += ["wake_once_per_chain"] * self.chance(0.2)

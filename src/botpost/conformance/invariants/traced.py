@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from botpost.conformance.invariants import loops
+import sqlalchemy as sa
+
+from botpost.conformance.invariants import erasure, loops
 from botpost.conformance.snapshot import Snapshot, View
 from botpost.policy import Policy
 from botpost.provider import Outgoing
@@ -64,6 +66,8 @@ class Run:
     """The store's view after the step, and the oracle's."""
     dead_ends: set[int | None] = field(default_factory=set)
     """The messages and sends on the operator's list, at a `drained` step."""
+    every_row: Mapping[sa.Table, list[Row]] = field(default_factory=dict)
+    """Of every table, after a step that purged."""
     refused: bool = False
     now: float = 0
     stretch: loops.Stretch = field(default_factory=loops.Stretch)
@@ -101,8 +105,15 @@ def originals_never_change(run: Run) -> Iterator[str]:
         now = run.after.events.get(id)
         if now != was:
             erased = dict.fromkeys(_CONTENT) | {"digest": now and now.digest}
-            if now != was._replace(**erased) or "purge" not in json.dumps(run.line):
+            if now != was._replace(**erased) or not run.every_row:
                 yield f"event {id} has changed"
+
+
+def purged_content_is_gone(run: Run) -> Iterator[str]:
+    if run.after is not run.before:
+        yield from erasure.in_its_columns(run.before, run.after)
+    if run.every_row:
+        yield from erasure.anywhere(run.before, run.after, run.every_row)
 
 
 def order_is_irrelevant(run: Run) -> Iterator[str]:
@@ -241,6 +252,7 @@ def _has_ended(run: Run, row: Row) -> bool:
 
 CHECKS = (
     originals_never_change,
+    purged_content_is_gone,
     order_is_irrelevant,
     no_outdated_send,
     no_unauthorized_send,

@@ -16,6 +16,7 @@ keeps everything in memory and searches by scanning. Read the modules in this or
     delivery   attempts, and the passing of time
     files      downloads, workspaces, results
     repairs    what an operator decides
+    purging    what a purge selects and erases
 """
 
 from collections import Counter
@@ -23,10 +24,10 @@ from collections.abc import Mapping
 from math import inf
 from typing import Any
 
-from botpost.conformance.oracle import delivery, repairs, speech
+from botpost.conformance.oracle import delivery, purging, speech
 from botpost.conformance.oracle.world import Result, Unmodelled, World
 
-__all__ = ["Oracle", "Unmodelled", "delivery", "repairs", "speech"]
+__all__ = ["Oracle", "Unmodelled", "delivery", "purging", "speech"]
 
 
 def _time(at: float | None) -> float | None:
@@ -79,6 +80,7 @@ class Oracle:
 
     def _work(self, w: World) -> dict[str, dict[str, Any]]:
         places = w.places.values()
+        results = (r for p in places for m in p.messages.values() for r in m.effects.values())
         return {
             "doubt": {
                 str(n): [_time(s.due) if s.state == "unknown" else None, _time(s.doubted_at)]
@@ -92,6 +94,20 @@ class Oracle:
             "chains": {
                 "that woke": sorted(bot for _, bot in w.woken_by_bots),
                 "wakes": sorted((bot, wakes) for (_, bot), wakes in w.wakes.items() if wakes),
+            },
+            "purged": {
+                "sends": [n for n, send in enumerate(w.sends, 1) if send.payload is None],
+                "results left": len({result[0] for result in results if result}),
+            },
+            "cursor": {
+                f"{account.name}:{self_id}": cursor
+                for account in w.accounts.values()
+                for self_id, cursor in account.cursors.items()
+            },
+            "history": {
+                f"{p.label} {thread or ''}": str(cursor)
+                for p in places
+                for thread, cursor in p.cursors.items()
             },
             "notices": Counter(str(notice[0]) for notice in w.notices),
             "echo": {f"{p.label}/{id}": e.state for p in places for id, e in p.echoes.items()},

@@ -16,6 +16,7 @@ from botpost.conformance.oracle.world import (
     Unmodelled,
     World,
     found,
+    nth,
     step,
 )
 
@@ -153,6 +154,26 @@ def consume(w: World, account: str | None = None, rival: bool = False) -> None:
     bound.leases[bound.self_id] = token, w.now + length, length
     if not rival:
         bound.receiver = bound.sender = token
+        bound.consumers.append((bound.self_id, token))
+
+
+@step("lease")
+def lease(w: World, account: str | None = None, release: bool = False, **which: int) -> None:
+    """A lapsed lease can be renewed until another takes it. Only its holder can give it up."""
+    bound = w.account(account)
+    self_id, token = nth(bound.consumers, which["consumer"])
+    holder, _, length = bound.leases.get(self_id, (None, 0, 0))
+    if release:
+        bound.sender = None if bound.sender is token else bound.sender
+        if holder is token:
+            del bound.leases[self_id]
+    elif self_id != bound.self_id:
+        raise Refusal("account-changed")
+    elif consumer(w, bound) not in (None, token):
+        raise Refusal("consumer-unavailable")
+    else:
+        length = length if consumer(w, bound) else w.policy.consumer_lease_seconds
+        bound.leases[self_id], bound.sender = (token, w.now + length, length), token
 
 
 @step("grant")

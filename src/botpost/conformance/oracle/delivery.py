@@ -20,7 +20,7 @@ def wait(w: World, seconds: float, sweep: bool = True) -> None:
         if send.state == "pending":
             outbox.end(w, send, "expired")
         else:
-            _doubt(w, send)
+            doubt(w, send)
     for place in w.places.values():
         for echo in place.echoes.values():
             if echo.seen_at is not None and not echo.part:
@@ -48,7 +48,7 @@ def _backoff(w: World, send: Send, retry_after: float | None = None) -> float:
     return float(w.now + max(min(doubled, w.policy.max_backoff_seconds), retry_after or 0))
 
 
-def _doubt(w: World, send: Send) -> None:
+def doubt(w: World, send: Send) -> None:
     send.state, send.due = "unknown", _backoff(w, send) if _may_repeat(w, send) else None
     send.doubted_at = send.attempted_at if send.doubted_at is None else send.doubted_at
 
@@ -109,7 +109,7 @@ def _record(w: World, attempt: Attempt, provider: str, id: str, retry_after: flo
     elif _in_hand(attempt):
         again = _backoff(w, send, retry_after) if provider == "not-sent" else None
         if provider == "timeout":
-            _doubt(w, send)
+            doubt(w, send)
         elif send.doubted_at is not None:  # this answer says nothing of the earlier attempt
             send.state, send.due = "unknown", again
         elif again is not None and _tries_left(w, send):

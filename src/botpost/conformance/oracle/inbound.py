@@ -9,6 +9,7 @@ from botpost.conformance.oracle.revisions import Content, Edit
 from botpost.conformance.oracle.world import (
     Account,
     Cause,
+    Copy,
     Echo,
     Message,
     Part,
@@ -133,14 +134,23 @@ def cut_off(
     return w.outcome("noted")
 
 
+def _is_known(w: World, account: Account, event: Event) -> bool:
+    place = w.place(account, event["conversation"])
+    return event["do"] == "message" and event["id"] in place.messages
+
+
 def _deliver(kind: Receive, w: World, account: str | None = None, **fields: Any) -> Result:
     bound = w.account(account)
     event = read_event(w, bound, fields | {"do": kind.__name__})
-    if event.get("former") and found(bound.former) != bound.self_id:
+    self_id = found(bound.former) if event.get("former") else bound.self_id
+    receiver = bound.receiver
+    if "consumer" in event:
+        self_id, receiver = nth(bound.consumers, event["consumer"])
+    if self_id != bound.self_id:
         raise Refusal("account-changed")
     # A repeat writes nothing, so it may skip the check of a lease or of another process's change.
-    known = kind is message and event["id"] in w.place(bound, event["conversation"]).messages
-    if not authority.leased(w, bound, bound.receiver):
+    known = _is_known(w, bound, event)
+    if not authority.leased(w, bound, receiver):
         if known:
             return {"outcome": {"refused", "duplicate"}}
         raise Refusal("consumer-unavailable")
@@ -152,15 +162,34 @@ def _deliver(kind: Receive, w: World, account: str | None = None, **fields: Any)
 
 
 @step("batch")
-def batch(w: World, steps: Any, account: str | None = None, history: bool = False) -> Result:
+def batch(w: World, steps: Any, account: str | None = None, **fields: Any) -> Result:
     """One commit gives what the same events would give one by one."""
-    bound, how = w.account(account), "history" if history else "live"
-    events = [read_event(w, bound, line) for line in steps]
+    bound, how = w.account(account), "history" if fields.get("history") else "live"
+    events, cursor = [read_event(w, bound, line) for line in steps], fields.get("cursor")
+    repeats = cursor is None and all(_is_known(w, bound, event) for event in events)
     if not authority.leased(w, bound, bound.receiver):
+        if repeats:
+            return {"outcome": {"refused", None}}
         raise Refusal("consumer-unavailable")
-    _approve(bound, events)
+    if cursor is None:
+        _approve(bound, events)
+    else:  # it covers every conversation
+        _approve(bound, ({"conversation": n} for kind, n in bound.grants if kind == "receive"))
+        bound.cursors[bound.self_id] = cursor
     outcomes = [receive(w, bound, _KINDS[e["do"]], e, how)["outcome"] for e in events]
+    if repeats and w.shared and "rejected" in outcomes:
+        return {"outcome": {None}, "woke": []}
     return {"outcomes": outcomes, "woke": sorted(w.woke)}
+
+
+@step("cursor")
+def cursor(w: World, account: str | None = None) -> Result:
+    return {"cursor": w.account(account).cursors.get(w.account(account).self_id)}
+
+
+def _copy(w: World, event: Event) -> Copy:
+    since = w.now if event.get("undated") else min(w.now, event["at"])
+    return Copy(event["sender"], since, event["content"].files)
 
 
 def _at(place: Place, id: str) -> Message:
@@ -184,7 +213,8 @@ def message(w: World, place: Place, event: Event) -> str:
     elif (stored.chain.author, stored.thread, stored.reply_to) != (
         (event["sender"], event.get("thread"), event.get("reply_to"))
     ) or not (revised_copy or stored.revised_copy or stored.chain.original == event["content"]):
-        stored.differing.add(tuple(map(event.get, ("content", "sender", "thread", "reply_to"))))
+        claimed = tuple(map(event.get, ("content", "sender", "thread", "reply_to")))
+        stored.differing.setdefault(claimed, _copy(w, event))
         return "conflicting-evidence"
     if not stored.chain.gone and (outcome == "accepted" or (live and not stored.live)):
         outcome, stored.live, stored.cause = "accepted", live, _cause(w, stored, live)
@@ -211,7 +241,7 @@ def _store(w: World, stored: Message, event: Event, revised_copy: bool) -> None:
     stored.thread, stored.reply_to = event.get("thread"), event.get("reply_to")
     stored.direct, stored.bot = event.get("direct", False), ours[0] if ours else None
     stored.from_bot = bool(ours or event.get("from_bot"))
-    stored.cause = Cause(stored.number)
+    stored.cause, stored.first = Cause(stored.number), _copy(w, event)
     if stored.chain.state == "conflict":
         _plan_recovery(w, stored)
 
@@ -257,6 +287,7 @@ def edit(w: World, place: Place, event: Event) -> str:
         chain.edits.append(new)
         chain.fileless |= {new} if event.get("files") is None else set()
         if chain.original is None:
+            stored.early.append(Copy(new.sender, w.now, new.content.files))
             _plan_recovery(w, stored)
             return "unresolved"
         outcome = revised(w, stored, before) if before and new in chain.heads() else "superseded"
@@ -317,6 +348,7 @@ def _echo(w: World, place: Place, event: Event) -> str:
         link(w, part, event["id"])
         outbox.arrived(w, part.send, part.send.parts.index(part))
         return "echo"
+    echo.kept = echo.kept if seen else _copy(w, event)
     return "duplicate" if seen else "unresolved"
 
 

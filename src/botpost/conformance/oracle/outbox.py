@@ -86,6 +86,9 @@ def source_changed(w: World, message: Message) -> None:
 
 def erase(w: World, message: Message) -> None:
     """Its content goes, and its identity stays."""
+    message.first, message.early = None, []
+    if echo := message.place.echoes.get(message.id):
+        echo.kept = None
     if not message.chain.purged:
         message.chain.purged, message.recover_at = True, None
         message.chain.original = message.chain.original and Content("")

@@ -1,18 +1,14 @@
-"""What an operator is shown, and decides (rulings 9, 22, 34, 35 and 37)."""
+"""What an operator is shown, and decides (rulings 9, 22, 35 and 37)."""
 
 from typing import Any
 
 from botpost.conformance.oracle import attention, authority, inbound, outbox, turns
-from botpost.conformance.oracle.revisions import Content
 from botpost.conformance.oracle.world import (
     Attention,
     Cause,
     Message,
     Refusal,
     Result,
-    Selection,
-    Send,
-    Unmodelled,
     World,
     found,
     nth,
@@ -85,41 +81,6 @@ def new_root(w: World, **fields: Any) -> Result:
     message.cause = Cause(message.number)
     attention.admit(w, message)
     return w.outcome("resolved")
-
-
-@step("purge")
-def purge(w: World, dry_run: bool = False, **fields: Any) -> Result:
-    if not fields.keys() & {"id", "nth", "intent"}:
-        raise Unmodelled("a purge by conditions")
-    message = None if "intent" in fields else named(w, fields)
-    parts = [part for send in w.sends for part in send.parts]
-    # A receipt that names somebody else's message does not make that message ours.
-    echo = message and not message.chain.original and message.place.echoes.get(message.id)
-    part = next((p for p in parts if p.message is message or (echo and p is echo.part)), None)
-    send = nth(w.sends, fields["intent"]) if message is None else part and part.send
-    flying = bool(send and send.state == "in-flight")
-    if not (dry_run or flying):
-        _erase_send(w, send) if send else outbox.erase(w, found(message))
-    if not dry_run:
-        w.drop_silent_downloads()
-    counts = {"messages": int(not send), "sends": int(bool(send) and not flying)}
-    return {"outcome": "counted" if dry_run else "purged", "in_flight": int(flying), **counts}
-
-
-def _erase_send(w: World, send: Send) -> None:
-    if send.state in ("pending", "unknown", "failed", "expired", "grant-revoked"):
-        outbox.decide(w, send, "abandon")
-    if isinstance(send.payload, Selection):
-        send.payload.turn.selected.discard(send.payload)
-    send.payload = None
-    for part in send.parts:
-        part.content = Content("")
-        for id, message in send.lane.place.messages.items():
-            echo = send.lane.place.echoes.get(id)
-            if message is part.message or (
-                echo and echo.part is part and not message.chain.original
-            ):
-                outbox.erase(w, message)
 
 
 @step("restore_backup")

@@ -17,6 +17,7 @@ from botpost.conformance.oracle.revisions import Chain, Content
 from botpost.conformance.oracle.world import (
     Assignment,
     Cause,
+    Copy,
     Lane,
     Message,
     Part,
@@ -69,6 +70,7 @@ def _write(w: World, place: Place, author: str, content: Content, number: int) -
     message = Message(place, f"@{local + 1}", Chain(author, content), number, "local", at=w.now)
     message.bot, message.mentioned = author if author in w.bots else None, content.mentions
     message.cause, message.came_live = Cause(number), True
+    message.first = Copy(author, w.now)
     place.messages[message.id] = message
     return message
 
@@ -153,13 +155,16 @@ def report(w: World, text: str, bot: str | None = None, by: str = "assignment") 
 
 
 @step("read")
-def read(w: World, channel: str, bot: str | None = None, by: str = "") -> Result:
+def read(w: World, channel: str, bot: str | None = None, by: str = "", **page: int) -> Result:
     if by != "assignment":
         _session(w, bot, by)
     elif channel not in found(w.assignments.get(w.bot(bot).name)).reads:
         raise Refusal("not-a-member")
-    latest = _joined(w, channel, w.bot(bot).name).shown[-50:]
-    return {"texts": [message.chain.text for message in latest if message.chain.content]}
+    place, limit = _joined(w, channel, w.bot(bot).name), page.get("limit", 50)
+    start = place.read if page.get("onward") else max(len(place.shown) - limit, 0)
+    listed = place.shown[start : start + limit]
+    place.read = start + len(listed)
+    return {"texts": [message.chain.text for message in listed if message.chain.content]}
 
 
 @step("inbox")

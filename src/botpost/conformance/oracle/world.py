@@ -99,6 +99,10 @@ class Account:
     receiver: object = None
     sender: object = None
     """The consumers under whose names the scenario delivers, and the process sends."""
+    consumers: list[tuple[str, object]] = field(default_factory=list)
+    """Each that the scenario has had, with its fingerprint."""
+    cursors: dict[str, str] = field(default_factory=dict)
+    """By fingerprint."""
     former: str | None = None
     """The fingerprint before the latest change."""
     present: dict[tuple[str, str], dict[str, Any] | None] = field(default_factory=dict)
@@ -109,11 +113,22 @@ class Account:
     downloads: int = 0
 
 
+class Copy(NamedTuple):
+    """One delivery whose content is stored, as the conditions of a purge see it."""
+
+    sender: str | None
+    since: float
+    """When it came, or its provider's date if that is earlier."""
+    files: tuple[tuple[str, str], ...] = ()
+
+
 @dataclass
 class Echo:
     part: "Part | None" = None
     seen_at: float | None = None
     expired: bool = False
+    kept: Copy | None = None
+    """Its content, if it came unmatched."""
 
     @property
     def state(self) -> str:
@@ -138,6 +153,8 @@ class Place:
     subscriptions: dict[str, str] = field(default_factory=dict)
     members: set[str] = field(default_factory=set)
     shown: list["Message"] = field(default_factory=list)
+    read: int = 0
+    """How many of those the scenario has read past."""
     keys: dict[object, "Message"] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -194,7 +211,10 @@ class Message:
     mentioned: frozenset[str] = frozenset()
     live_edits: set[Edit] = field(default_factory=set)
     cause: Cause = field(default_factory=lambda: Cause(0))
-    differing: set[object] = field(default_factory=set)
+    first: Copy | None = None
+    early: list[Copy] = field(default_factory=list)
+    """The original, and the edits that came before it."""
+    differing: dict[object, Copy] = field(default_factory=dict)
     """Copies that are conflicting evidence."""
     recover_at: float | None = None
     attention: dict[str, "Attention"] = field(default_factory=dict)

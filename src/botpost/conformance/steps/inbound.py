@@ -30,6 +30,8 @@ class Delivery(OnAccount):
     history: bool = False
     former: bool = False
     """Deliver through the handle from before the account's fingerprint changed."""
+    consumer: int | None = Field(default=None, ge=1)
+    """Deliver through the handle from the account's nth `consume`."""
 
     @abstractmethod
     def event(self, stage: Stage) -> events.Event: ...
@@ -37,6 +39,7 @@ class Delivery(OnAccount):
     def play(self, stage: Stage) -> Result:
         cast = stage.account(self.account)
         handle = cast.former if self.former else cast.handle
+        handle = cast.consumer(self.consumer) if self.consumer else handle
         if handle is None:
             raise missing("former fingerprint")
         return ingested(handle.ingest(self.event(stage), history=self.history))
@@ -133,6 +136,7 @@ class Batch(Step):
     name: ClassVar[str] = "batch"
     account: Id | None = None
     steps: tuple[Any, ...]
+    cursor: str | None = None
     history: bool = False
 
     @field_validator("steps")
@@ -146,7 +150,17 @@ class Batch(Step):
     def play(self, stage: Stage) -> Result:
         steps = (step.model_copy(update={"account": self.account}) for step in self.steps)
         batch, handle = [step.event(stage) for step in steps], stage.account(self.account).handle
-        return _ingested_together(handle.ingest_many(batch, history=self.history))
+        return _ingested_together(
+            handle.ingest_many(batch, cursor=self.cursor, history=self.history)
+        )
+
+
+class Cursor(Step):
+    name: ClassVar[str] = "cursor"
+    account: Id | None = None
+
+    def play(self, stage: Stage) -> Result:
+        return {"cursor": stage.account(self.account).handle.cursor()}
 
 
 class Payload(Step):

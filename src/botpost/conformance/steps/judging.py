@@ -20,6 +20,15 @@ class Judged(Step):
         Judge(stage)
 
 
+class Twin(Step):
+    """A judge also plays every later step on a store with nothing cached, and compares the two."""
+
+    name: ClassVar[str] = "twin"
+
+    def play(self, stage: Stage) -> None:
+        raise invalid("do", "twin must come straight after judge")
+
+
 class Drain(Step):
     """A judge lets a healthy host work until nothing is left, and ends with `drained`."""
 

@@ -14,7 +14,7 @@ from botpost.conformance.steps.repairs import OnMessage
 from botpost.events import Id, Seconds
 from botpost.handles.upkeep import restore_backup
 
-_REMEMBERED = "claims", "assignments", "said", "attempts"
+_REMEMBERED = "claims", "assignments", "said", "pages", "attempts"
 _backups: WeakKeyDictionary[Stage, tuple[Path, dict[str, Any]]] = WeakKeyDictionary()
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Literal
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from botpost.conformance.stage import Result, Stage
 from botpost.conformance.steps.base import ByBot, Step, parse
@@ -144,7 +144,21 @@ class Consume(Step):
             with stage.another_process() as other:
                 other.account(cast.handle.name).consume()
         else:
-            cast.handle = cast.handle.consume()
+            cast.consumers.append(cast.handle.consume())
+            cast.handle = cast.consumers[-1]
+
+
+class Lease(Step):
+    """The handle from the account's nth `consume` renews its lease, or gives it up."""
+
+    name: ClassVar[str] = "lease"
+    account: Id | None = None
+    consumer: int = Field(ge=1)
+    release: bool = False
+
+    def play(self, stage: Stage) -> None:
+        consumer = stage.account(self.account).consumer(self.consumer)
+        (consumer.release if self.release else consumer.renew)()
 
 
 class Elsewhere(Step):

@@ -84,9 +84,15 @@ class BySession(InTurn):
 class Read(BySession):
     name: ClassVar[str] = "read"
     channel: Id
+    limit: int = 50
+    onward: bool = False
+    """Go on from the cursor of the Channel's latest `read`, or from its beginning."""
 
     def play(self, stage: Stage) -> Result:
-        return {"texts": [m.text for m in self.caller(stage).read(self.channel).messages]}
+        after = stage.pages.get(self.channel, 0) if self.onward else None
+        page = self.caller(stage).read(self.channel, after=after, limit=self.limit)
+        stage.pages[self.channel] = page.cursor
+        return {"texts": [message.text for message in page.messages]}
 
 
 class Inbox(BySession):

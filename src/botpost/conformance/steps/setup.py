@@ -73,7 +73,8 @@ class Account(ByBot):
         former = None
         if before:
             former = before.former if before.handle.self_id == handle.self_id else before.handle
-        stage.accounts[self.account] = Cast(provider, self.provider, handle, former)
+        consumers = before.consumers if before else []
+        stage.accounts[self.account] = Cast(provider, self.provider, handle, former, consumers)
 
 
 class Channel(Step):

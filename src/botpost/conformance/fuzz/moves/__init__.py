@@ -1,6 +1,27 @@
 """The fuzzer's moves, by who makes them. A move yields steps, and sees what each has done."""
 
-from botpost.conformance.fuzz.moves import bots, drills, loops, operators, providers, sending, stale
+from botpost.conformance.fuzz.moves import (
+    bots,
+    drills,
+    loops,
+    operators,
+    providers,
+    purges,
+    repeats,
+    sending,
+    stale,
+)
 from botpost.conformance.fuzz.player import MOVES
 
-__all__ = ["MOVES", "bots", "drills", "loops", "operators", "providers", "sending", "stale"]
+__all__ = [
+    "MOVES",
+    "bots",
+    "drills",
+    "loops",
+    "operators",
+    "providers",
+    "purges",
+    "repeats",
+    "sending",
+    "stale",
+]

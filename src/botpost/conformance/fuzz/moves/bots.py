@@ -112,6 +112,14 @@ def use_session(p: Player) -> Lines:
     yield p.any({"do": "speak", **_words(p)}, read, {"do": "inbox"}) | who
 
 
+@move("bot", 0.15)
+def read_on(p: Player) -> Lines:
+    for _ in range(3 * bool(p.channels)):
+        yield from providers.say(p)
+        page = {"limit": p.any(1, 2, 50), "onward": p.chance(0.7)}
+        yield {"do": "read", "bot": p.any(*p.bots), "channel": p.any(*p.channels), **page}
+
+
 @move("bot", 0.2)
 def assign(p: Player) -> Lines:
     if p.world.assignments and p.chance(0.6):

@@ -167,16 +167,6 @@ def change_workspace(p: Player) -> Lines:
         yield {"do": "workspace", "bot": bot, "as": action, "write": p.chance(0.5)}
 
 
-@move("operator", 0.15)
-def purge(p: Player) -> Lines:
-    w = p.world
-    about = {k: v for k, v in providers.target(p).items() if k != "sender"}
-    targets: list[Line] = [about] * 3
-    targets += [{"intent": p.recent(range(len(w.sends))) + 1}] if w.sends else []
-    targets += [{"nth": len(w.said)}] if w.said else []
-    yield {"do": "purge", **p.any(*targets)} | ({"dry_run": True} if p.chance(0.1) else {})
-
-
 @move("operator", 0.1)
 def restore_backup(p: Player) -> Lines:
     yield from _for_a_while(p, {"do": "restore_backup"}, {"do": "pause", "on": False})

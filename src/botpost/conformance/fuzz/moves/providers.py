@@ -136,7 +136,14 @@ def batch(p: Player) -> Lines:
     p.random.shuffle(lines)
     p.delivered += lines
     yield from lease(p, account)
-    yield {"do": "batch", "account": account.name, "steps": lines, "history": p.chance(0.15)}
+    yield from deliver_together(p, account, lines)
+
+
+def deliver_together(p: Player, account: Account, lines: list[Line]) -> Lines:
+    line: Line = {"do": "batch", "account": account.name, "steps": lines}
+    cursor = {"cursor": p.any("", "p1", "p2", f"p{len(p.delivered)}")} if p.chance(0.5) else {}
+    yield line | cursor | {"history": p.chance(0.15)}
+    yield from p.some([{"do": "cursor", "account": p.account().name}], 0.2)
 
 
 @move("provider", 0.15)

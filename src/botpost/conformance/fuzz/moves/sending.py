@@ -1,5 +1,6 @@
 """The outbox at work, with a provider that fails in every way, and the passing of time."""
 
+from botpost.conformance.fuzz.drill import Drill
 from botpost.conformance.fuzz.moves import bots, providers
 from botpost.conformance.fuzz.player import ANSWERS, Line, Lines, Player, move
 from botpost.conformance.oracle import outbox
@@ -73,6 +74,22 @@ def overtake(p: Player) -> Lines:
         }
         yield from p.some([begin], 0.7)
         yield from _record(p, silent)
+
+
+@move("outbox", 0.4)
+def crowded_conversation(p: Player) -> Lines:
+    """Several sends share a conversation, and those that drop out of its order come back."""
+    d = Drill(p)
+    for _ in range(p.any(2, 3)):
+        yield from d.run([d.arrive], [d.answer])
+        d.follow()
+    for _ in range(p.any(4, 6, 8)):
+        answer = p.any("accepted", "not-sent", "not-sent", "rejected", "timeout")
+        yield p.any(*[{"do": "dispatch", "provider": answer}] * 5, {"do": "begin", **d.via})
+        for nth, send in [*enumerate(p.world.sends, 1)][-3:]:
+            if send.state in ("unknown", "failed") and p.chance(0.5):
+                yield {"do": "resolve", "intent": nth, "as": p.any("resend", "resend", "confirm")}
+        yield from p.some([{"do": "wait", "seconds": 1}], 0.2)
 
 
 @move("time", 0.7)

@@ -1,5 +1,7 @@
 """Moves through handles that have been overtaken: an earlier claim, attempt or consumer."""
 
+from functools import partial
+
 from botpost.conformance.fuzz.drill import Drill
 from botpost.conformance.fuzz.moves import providers
 from botpost.conformance.fuzz.player import ANSWERS, Line, Lines, Player, move
@@ -59,3 +61,19 @@ def overtaken_upload(p: Player) -> Lines:
     meanwhile: list[Line] = [{"do": "wait", "seconds": p.world.policy.attempt_seconds}]
     meanwhile += [{"do": "resolve", "intent": d.nth, "as": "resend"}, {"do": "begin", **d.via}]
     yield {"do": "dispatch", "preparing": meanwhile[: p.any(2, 3, 3)]}
+
+
+@move("provider", 0.25)
+def earlier_consumer(p: Player) -> Lines:
+    """A consumer goes on after its lease has lapsed, and perhaps passed to another."""
+    d = Drill(p)
+    yield from d.able(exclusive=True)
+    yield from providers.lease(p, d.account)
+    yield from d.run([d.nothing, partial(d.run, [d.arrive], [d.answer])])
+    yield from d.wait(p.world.policy.consumer_lease_seconds - p.any(0, 0, 1))
+    yield from p.some([{"do": "consume", **d.via, "rival": p.chance(0.3)}], 0.7)
+    lease: Line = {"do": "lease", **d.via}
+    calls = [lease, lease | {"release": True}, d.original, providers.original(p, d.account)]
+    for call in p.random.choices(calls, k=3):
+        yield call | {"consumer": max(len(d.account.consumers) - p.any(0, 1, 1, 2), 1)}
+    yield from (providers.original(p, d.account), {"do": "dispatch"})
