@@ -348,8 +348,10 @@ def _echo(w: World, place: Place, event: Event) -> str:
         link(w, part, event["id"])
         outbox.arrived(w, part.send, part.send.parts.index(part))
         return "echo"
-    echo.kept = echo.kept if seen else _copy(w, event)
-    return "duplicate" if seen else "unresolved"
+    if seen:
+        return "duplicate"
+    echo.stored, echo.kept = True, _copy(w, event)
+    return "unresolved"
 
 
 def link(w: World, part: Part, id: str) -> None:

@@ -53,6 +53,10 @@ class Conditions:
         )
 
 
+def _identities(place: Place) -> list[Message]:
+    return [place.messages.get(id) or Message(place, id) for id in place.messages | place.echoes]
+
+
 def _selected(w: World, chosen: Conditions) -> Iterator[Message | Send]:
     """A message goes by its original, and one that has none by whatever has come for it."""
     whole: dict[int, Message | Send] = {}
@@ -62,8 +66,8 @@ def _selected(w: World, chosen: Conditions) -> Iterator[Message | Send]:
         if send.payload is not None and chosen.select(place, queued, first.message):
             whole[first.number] = send
     for place in w.places.values():
-        for id in place.messages | place.echoes:
-            message, echo = place.messages.get(id) or Message(place, id), place.echoes.get(id)
+        for message in _identities(place):
+            echo = place.echoes.get(message.id)
             if not message.chain.original:
                 copies = [*message.early, echo.kept if echo else None]
                 yield from [message] * any(chosen.select(place, copy) for copy in copies)
@@ -80,9 +84,9 @@ def _named(w: World, fields: dict[str, Any]) -> Message | Send:
     if "intent" in fields:
         return nth(w.sends, fields["intent"])
     message = repairs.named(w, fields)
-    # A receipt that names somebody else's message does not make that message ours.
-    echo = None if message.chain.original else message.place.echoes.get(message.id)
-    return echo.part.send if echo and echo.part else _send_of(w, message) or message
+    if message.id not in message.place.messages and not message.place.echoes[message.id].stored:
+        raise Refusal("not-found")  # a second id of a part that was sent twice names no event
+    return _send_of(w, message) or message
 
 
 @step("purge")
@@ -134,9 +138,9 @@ def _erase_send(w: World, send: Send) -> None:
     send.payload = None
     for part in send.parts:
         part.content = Content("")
-        for id, message in send.lane.place.messages.items():
-            echo = send.lane.place.echoes.get(id)
-            if message is part.message or (
-                echo and echo.part is part and not message.chain.original
-            ):
+        for message in _identities(send.lane.place):
+            echo = message.place.echoes.get(message.id)
+            # A receipt that names somebody else's message does not make that message ours.
+            linked = echo and echo.part is part and not message.chain.original
+            if message is part.message or linked:
                 outbox.erase(w, message)

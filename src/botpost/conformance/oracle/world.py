@@ -127,8 +127,9 @@ class Echo:
     part: "Part | None" = None
     seen_at: float | None = None
     expired: bool = False
+    stored: bool = False
     kept: Copy | None = None
-    """Its content, if it came unmatched."""
+    """Whether it came unmatched, and its content from then until a purge."""
 
     @property
     def state(self) -> str:
