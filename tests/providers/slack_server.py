@@ -48,6 +48,7 @@ class SlackServer(LoopbackServer):
         self.refused = {}  # a channel, or a thread's root -> the error that reading it gives
         self.cursors_expire = False
         self.sockets = []
+        self.other_sockets = 0  # those that other programs hold for the same app
         self.acknowledged = []
         self._numbers = itertools.count(1)
         self._epoch = int(time.time())
@@ -207,7 +208,7 @@ class SlackServer(LoopbackServer):
 
     def _converse(self, socket):
         with suppress(ConnectionClosed):
-            socket.send(json.dumps({"type": "hello"}))
+            socket.send(json.dumps({"type": "hello", "num_connections": 1 + self.other_sockets}))
             self.sockets.append(socket)
             for frame in socket:
                 self.acknowledged.append(json.loads(frame)["envelope_id"])

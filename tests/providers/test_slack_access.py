@@ -4,6 +4,7 @@ import json
 import time
 from contextlib import closing
 from threading import Event
+from types import SimpleNamespace
 
 import pytest
 from tests.providers.loopback import STALL, Answer, RecordingIntake, eventually, listening
@@ -22,7 +23,8 @@ from tests.providers.slack_server import (
 import botpost
 from botpost.events import Message, Unreadable
 from botpost.provider import ProviderError, Route
-from botpost.providers.slack import lookups
+from botpost.providers import sockets
+from botpost.providers.slack import adapter, lookups
 
 
 @pytest.fixture
@@ -61,6 +63,7 @@ def test_a_person_who_posts_through_an_app_is_no_bot(server, deliver, intake):
         ({"app_id": "A9", "user": "U9"}, True),
         ({"bot_id": "B9", "subtype": "bot_message"}, True),
         ({"user": "USLACKBOT"}, True),
+        ({"user": "USLACK"}, True),
         ({"user": "U8"}, False),
     ]
     for fields, from_bot in senders:
@@ -153,7 +156,8 @@ def test_a_failed_lookup_makes_no_edit_of_a_later_unfurl(server, deliver, intake
     deliver(asked)
     deliver({"type": "message", "subtype": "message_changed", "channel": "C1", "message": asked})
     deliver(server.say(f"<@{SELF}> again", thread_ts=root))
-    assert [len(event.files) for event in intake.live] == [0, 0, 1]
+    first, unfurled, later = intake.live
+    assert (first.files, unfurled.files, len(later.files)) == ((), None, 1)
 
 
 @pytest.mark.parametrize(
@@ -193,6 +197,57 @@ def test_socket_mode_that_is_switched_off_shows_until_it_is_on(server, intake):
         eventually(lambda: server.acknowledged)
     told = [c.over for c in intake.cut_offs if c.code == "socket-mode-is-off"]
     assert told == [True, False, True]
+
+
+def test_another_program_on_the_apps_sockets_shows_until_it_is_gone(server, tmp_path):
+    def shown():
+        return [end for end in post.status().dead_ends if "socket-shared" in end.reason]
+
+    server.other_sockets = 1
+    with botpost.open(tmp_path / "bot.db") as post:
+        post.add_bot("ada")
+        post.connect(server.adapter(app_token=APP_TOKEN), bot="ada", conversations="*")
+        with post.serving(lambda turn: None):
+            eventually(shown)
+            server.other_sockets = 0
+            server.socket().send(json.dumps({"type": "disconnect", "reason": "warning"}))
+            eventually(lambda: not shown())
+
+
+def test_a_lost_socket_that_slack_still_counts_is_no_other_program(server, intake):
+    with closing(server.adapter(app_token=APP_TOKEN)) as slack, listening(slack, intake):
+        first, server.other_sockets = server.socket(), 1
+        first.close()
+        server.push(server.say("hi"), "e1", connection=2)
+        eventually(lambda: server.acknowledged)
+    assert all(cut_off.over for cut_off in intake.cut_offs)
+
+
+def test_one_channels_failing_membership_check_holds_only_its_own_event(server, intake):
+    server.fail("conversations.info", Answer({}, 429, {"Retry-After": "600"}))
+    shared = envelope(server.say("there")) | by("T2") | {"is_ext_shared_channel": True}
+    with closing(server.adapter(app_token=APP_TOKEN)) as slack, listening(slack, intake):
+        frame = {"type": "events_api", "envelope_id": "e1", "payload": shared}
+        server.socket().send(json.dumps(frame))
+        server.push(server.say("here", "D1"), "e2")
+        eventually(lambda: server.acknowledged)
+    assert (server.acknowledged, [event.text for event in intake.live]) == (["e2"], ["here"])
+
+
+def test_a_steady_stream_leaves_each_frame_its_time_for_lookups(server, intake, monkeypatch):
+    """Each frame comes before the socket's next idle tick, and a second after the last."""
+    now = [0.0]
+    for module in (adapter, lookups):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(sockets, "TICK_SECONDS", 1)
+    server.people |= {f"U{n}" for n in range(5)}
+    with closing(server.adapter(app_token=APP_TOKEN)) as slack, listening(slack, intake):
+        for n in range(5):
+            server.push(server.say("hi", user=f"U{n}", bot_id="B9"), f"e{n}")
+            eventually(lambda n=n: len(server.acknowledged) > n)
+            now[0] += 1
+        server.socket().close()
+    assert [message.from_bot for message in intake.live] == [False] * 5
 
 
 @pytest.mark.parametrize("code", ["invalid_auth", "not_allowed_token_type", "forbidden_team"])

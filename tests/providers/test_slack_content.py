@@ -68,6 +68,8 @@ LIST = {
     "style": "ordered",
     "elements": rich({"type": "link", "url": "https://a.test", "text": "a"})["elements"],
 }
+CHANNEL = {"type": "channel", "channel_id": "C2"}
+LINK = {"type": "link", "url": "https://a.test", "text": "Do not open"}
 UNFURLS = [
     {"from_url": "https://a.test", "title": "A", "text": f"<@{SELF}>"},
     {"app_unfurl_url": "https://a.test", "is_app_unfurl": True, "blocks": [section("preview")]},
@@ -126,6 +128,22 @@ CASES = {
     "rich text under a summary": (
         APP | {"text": "News", "blocks": [{"type": "rich_text", "elements": [LIST]}]},
         "News\n1. <https://a.test|a>",
+    ),
+    "rich text that adds a channel to a summary": (
+        APP | {"text": "Join", "blocks": [rich(text("Join "), CHANNEL)]},
+        "Join\nJoin <#C2>",
+    ),
+    "rich text that adds a label to a summary": (
+        APP | {"text": "<https://a.test>", "blocks": [rich(LINK)]},
+        "<https://a.test>\n<https://a.test|Do not open>",
+    ),
+    "a channel and a label that the text repeats": (
+        {"text": "<#C2|ops><https://a.test|Do not open>", "blocks": [rich(CHANNEL, LINK)]},
+        "<#C2|ops><https://a.test|Do not open>",
+    ),
+    "forward of an image with words": (
+        {"attachments": [forward(text="look", image_url="https://a.test/c.png")]},
+        forwarded("look\n[unreadable: image]"),
     ),
     "rich text that the text repeats": (
         {

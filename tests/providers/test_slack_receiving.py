@@ -317,6 +317,20 @@ def test_only_the_file_itself_is_downloaded_and_only_from_slack(server, slack):
         assert other.requests == []
 
 
+def test_a_redirect_to_slacks_file_hosts_is_followed_without_the_token(server, slack, monkeypatch):
+    hosted = server.host("a.pdf")
+    route = Route("C1", server.say("", files=[hosted])["ts"])
+    file = File(id=hosted["id"], name="a.pdf")
+    with SlackServer() as other:
+        server.fail("/files/", *[Answer(b"", 302, {"Location": f"{other.url}/signed"})] * 2)
+        other.fail("/signed", Answer(b"%PDF"))
+        with pytest.raises(ProviderError, match="redirected"):
+            next(slack.download(route, file))
+        monkeypatch.setattr("botpost.providers.slack.api.FILE_HOSTS", ["127.0.0.1"])
+        assert b"".join(slack.download(route, file)) == b"%PDF"
+        assert [request.token for request in other.requests] == [None]
+
+
 @pytest.mark.parametrize(("domain", "other"), [DOMAINS, DOMAINS[::-1]])
 def test_a_token_stays_within_its_own_slack(domain, other):
     own = WebApi("xoxb-made-up", f"https://{domain}/api", 1).http.own  # calls nothing

@@ -40,6 +40,10 @@ def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
     return url.scheme, url.host, url.port
 
 
+def _is_among(url: httpx.URL, hosts: Collection[str]) -> bool:
+    return any(url.host.endswith(h) if h.startswith(".") else url.host == h for h in hosts)
+
+
 def _parse(address: str, relative_to: httpx.URL | None = None) -> httpx.URL:
     """An address that cannot be read becomes the empty one, which no check lets through."""
     try:
@@ -119,14 +123,15 @@ class Http:
         *,
         token: str | None = None,
         params: Mapping[str, str] | None = None,
-        follow: bool = False,
+        follow: bool | Collection[str] = False,
         inspect: Callable[[Mapping[str, str]], None] | None = None,
     ) -> Generator[bytes, None, None]:
         """Stream a 200 response in constant memory. Closing the generator ends the transfer.
 
         The caller enforces the size limit. `inspect` sees the headers first, and raises to refuse
         a sign-in page. A redirect among the provider's own hosts is followed with the token. With
-        `follow`, so is one to any other https host, and from there on no token is sent.
+        `follow`, so is one to any other https host, or to those that it lists as `hosts` does,
+        and from there on no token is sent.
         """
         request = self._request("GET", self._address(target), token, None, {"params": params})
         for _ in range(_MAX_REDIRECTS + 1):
@@ -143,7 +148,8 @@ class Http:
             url = _parse(reply.headers["location"], request.url)
             # Another port of the same host can be another service, such as an object store.
             stays = self._is_own(url) and url.port == self._base.port
-            if not (self._is_secure(url) and (stays or follow)):
+            may_leave = follow if isinstance(follow, bool) else _is_among(url, follow)
+            if not (self._is_secure(url) and (stays or may_leave)):
                 break
             token = token if stays else None
             request = self._request("GET", str(url), token, None, {})
@@ -163,10 +169,7 @@ class Http:
             return True
         if self.loopback:
             return url.scheme == "ws" and is_loopback(url.host)
-        return url.scheme in ("https", "wss") and any(
-            url.host.endswith(host) if host.startswith(".") else url.host == host
-            for host in (self._base.host, *self._hosts)
-        )
+        return url.scheme in ("https", "wss") and _is_among(url, (self._base.host, *self._hosts))
 
     def _is_secure(self, url: httpx.URL) -> bool:
         return url.scheme == "https" or (

@@ -33,10 +33,11 @@ class Socket:
         self._steady_at = time.monotonic() + STEADY_SECONDS
 
     def frames(self) -> Iterator[str | bytes | None]:
-        """Each message until the stop, and None at every idle tick, for a protocol's own pings."""
+        """Each message until the stop, and None once none is waiting and at every idle tick."""
+        message = None
         while not self._until.is_set():
             try:
-                message = self._connection.recv(TICK_SECONDS)
+                message = self._connection.recv(TICK_SECONDS if message is None else 0)
             except TimeoutError:
                 message = None
             yield message

@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from botpost.providers.lark.markup import Labels, link, markdown, mention, unreadable
+from botpost.providers.lark.markup import Labels, link, markdown, mention
+from botpost.providers.parts import unreadable
 from botpost.providers.wire import items, obj, word
 
 # Where a component keeps words or other components, in reading order. A callback's `value`,

@@ -1,22 +1,22 @@
 """Lark's message bodies, as plain text and file descriptors."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from hashlib import sha256
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 from botpost.events import File
 from botpost.providers.lark import cards
-from botpost.providers.lark.markup import Labels, link, markdown, mention, plain_text, unreadable
+from botpost.providers.lark.markup import Labels, link, markdown, mention, plain_text
+from botpost.providers.parts import Body, unreadable, with_files
 from botpost.providers.wire import items, load_object, obj, word
 
 CARD, FORWARD = "interactive", "merge_forward"
 
 _Node = Mapping[str, Any]
 
-_MAX_FILES = 32  # the core refuses a message with more
 _FILE_TYPES = ("file", "image", "audio", "media", "video")
 _FILE_TAGS = {"img": "[image]", "media": "[video]", "audio": "[audio]", "file": ""}
 _EVENT = ("event", "summary", "start_time", "end_time")
@@ -39,11 +39,6 @@ class _Line(str):
     """The text of a node that shares its line with no other."""
 
 
-class Body(NamedTuple):
-    text: str
-    files: tuple[File, ...] = ()
-
-
 def read(holder: str, kind: str, content: str, labels: Labels) -> Body:
     """`holder` is the id of the message through which Lark serves the files.
 
@@ -63,14 +58,6 @@ def read(holder: str, kind: str, content: str, labels: Labels) -> Body:
     if kind in _RECORDS:
         return Body(_record(kind, body, labels))
     return Body(word(body.get("speech_to_text")) or "", (_file(holder, body, kind),))
-
-
-def with_files(body: Body, more: Iterable[File]) -> Body:
-    """Add the files of forwarded or quoted messages. Those past the limit leave a marker."""
-    added = list({file.id: file for file in more}.values())
-    room = max(_MAX_FILES - len(body.files), 0)
-    marker = f"\n{unreadable(f'{len(added) - room} more files')}" if len(added) > room else ""
-    return Body(body.text + marker, (*body.files, *added[:room]))
 
 
 def created(message: _Node, field: str = "create_time") -> int:
@@ -106,7 +93,7 @@ def _post(holder: str, body: _Node, labels: Labels) -> Body:
             files.append(_file(holder, entry, "file"))
         else:
             lines.append(unreadable("file"))
-    return Body("\n".join(lines), tuple({file.id: file for file in files}.values()))
+    return with_files(Body("\n".join(lines)), files)
 
 
 def _rows(title: object, rows: list[Any], labels: Labels, *, in_card: bool = False) -> list[str]:

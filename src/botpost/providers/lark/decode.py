@@ -12,6 +12,7 @@ from botpost.events import CutOff, Edit, Event, Message, Retraction, Unreadable,
 from botpost.provider import Order
 from botpost.providers.lark import content, forwards
 from botpost.providers.lark.markup import MISSHAPEN
+from botpost.providers.parts import as_edit
 from botpost.providers.wire import items, obj, word
 
 ORDER: Order = "time"
@@ -83,18 +84,6 @@ def decode_item(
         )
 
     return _guarded(build, obj(item), own, author, direct)
-
-
-def as_edit(message: Message, at: float | None) -> Edit:
-    return Edit(
-        conversation=message.conversation,
-        id=message.id,
-        sender=message.sender,
-        text=message.text,
-        mentions=message.mentions,
-        files=message.files,
-        at=at,
-    )
 
 
 def _received(event: Any, own: _Own) -> Message:

@@ -6,7 +6,8 @@ from typing import Any
 
 from botpost.events import File
 from botpost.providers.lark import content
-from botpost.providers.lark.markup import MISSHAPEN, Labels, unreadable
+from botpost.providers.lark.markup import MISSHAPEN, Labels
+from botpost.providers.parts import Body, unreadable, with_files
 from botpost.providers.wire import obj, word
 
 _Item = Mapping[str, Any]
@@ -14,7 +15,7 @@ _Item = Mapping[str, Any]
 _MAX_DEPTH = 8
 
 
-def read(holder: str, listed: Sequence[_Item], labels: Callable[[_Item], Labels]) -> content.Body:
+def read(holder: str, listed: Sequence[_Item], labels: Callable[[_Item], Labels]) -> Body:
     """`listed` is all that the forward `holder` contains, at any depth.
 
     Every line is quoted, so that none reads as the words of the person who forwarded it.
@@ -52,4 +53,4 @@ def read(holder: str, listed: Sequence[_Item], labels: Callable[[_Item], Labels]
     lines = list(quoted(holder, 0))
     if inside and not any(line.endswith(unreadable(content.FORWARD)) for line in lines):
         lines.append(unreadable(content.FORWARD))  # messages whose container is not listed
-    return content.with_files(content.Body("\n".join(lines)), files)
+    return with_files(Body("\n".join(lines)), files)

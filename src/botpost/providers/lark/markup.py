@@ -1,4 +1,4 @@
-"""What the readers of Lark's bodies share: mentions, links, and the marker of an unread part."""
+"""What the readers of Lark's bodies share: mentions and links."""
 
 import re
 from collections.abc import Mapping
@@ -17,11 +17,6 @@ _CODE_OR_MENTION = re.compile(
     re.DOTALL,
 )
 _ATTRIBUTE = re.compile(r"""\b(\w++)=["']?([^\s"'/]*+)""")
-_KIND = re.compile(r"[\w .-]{1,64}", re.ASCII)
-
-
-def unreadable(kind: object) -> str:
-    return f"[unreadable: {kind if isinstance(kind, str) and _KIND.fullmatch(kind) else 'part'}]"
 
 
 def link(label: str, address: object) -> str:

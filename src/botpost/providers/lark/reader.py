@@ -8,16 +8,17 @@ does not. And a message gains a `thread_id` when somebody later starts a topic o
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache, partial
 from itertools import islice, takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
-from botpost.events import Edit, Event, File, Message, Retraction
+from botpost.events import Edit, Event, Message, Retraction
 from botpost.provider import Page, ProviderError, Route
 from botpost.providers.lark import errors
 from botpost.providers.lark.api import Api, path
-from botpost.providers.lark.content import CARD, FORWARD, Body, created, with_files
-from botpost.providers.lark.decode import as_edit, decode, decode_item
+from botpost.providers.lark.content import CARD, FORWARD, created
+from botpost.providers.lark.decode import decode, decode_item
 from botpost.providers.lark.recent import Recent
 from botpost.providers.outcomes import Failure, unreadable_reply
+from botpost.providers.parts import Body, Quoted, as_edit, keeping_files, with_files
 from botpost.providers.wire import items, obj, word
 
 _Item = Mapping[str, Any]
@@ -26,12 +27,6 @@ _PAGE_SIZE = 50
 # Without the first, another bot's message names its app id, where its event named an open id.
 # Without the second, a card comes as an outline. `user_id_type` would make a mentioned bot an app.
 _WHOLE = {"with_sender_name": "true", "card_msg_content_type": "user_card_content"}
-
-
-class Quoted(NamedTuple):
-    files: tuple[File, ...] = ()
-    changed: bool = False
-    """It is edited, recalled or hidden, so an earlier lookup may have found other files."""
 
 
 class Reader:
@@ -95,8 +90,7 @@ class Reader:
         source = self.source(route)
         quoted, whole = self._quoted(source), self._with_quoted(source)
         if quoted.changed and isinstance(whole, Message) and whole.edited_at is None:
-            # What happened to the quoted message is no edit of this one: its stored files stay.
-            return [whole, as_edit(whole, None).model_copy(update={"files": None})]
+            return [whole, keeping_files(whole)]
         return [whole]
 
     def history(self, route: Route, cursor: str | None, limit: int) -> Page:

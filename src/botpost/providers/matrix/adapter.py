@@ -184,7 +184,7 @@ class Matrix(Provider):
         if route.message is None:
             raise ProviderError("no-message", permanent=True)
         event = self._api.get("rooms", route.conversation, "event", route.message)
-        return self._account.rooms.decoder(route.conversation).with_edit(event)
+        return self._account.rooms.decoder(route.conversation).fetched(event)
 
     def history(self, route: Route, cursor: str | None, limit: int) -> Page:
         """The cursor is the newest event read. Edits and redactions do not count to `limit`."""

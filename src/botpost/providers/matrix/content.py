@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from botpost.events import File
+from botpost.providers.parts import Body, unreadable, with_files
 from botpost.providers.wire import items, obj, word
 
 _STICKER = "m.sticker"
@@ -20,6 +21,7 @@ MESSAGE_TYPES = ("m.room.message", _STICKER, *_POLLS)
 
 _MEDIA = ("m.file", "m.image", "m.audio", "m.video")
 _GALLERIES = ("m.gallery", "dm.filament.gallery")
+_MAX_NAME_CHARACTERS = 512  # by default, the core refuses a message with a longer name
 _MXC = re.compile(r"mxc://([\w\[][\w.:\[\]-]{0,254}/[\w-]{1,255})", re.ASCII)
 _QUOTE = re.compile(r"> (?:\* )?<@.*\n(?:>.*\n)*+\n?")
 _USER_LINK = re.compile(
@@ -60,12 +62,16 @@ def read(kind: object, content: Mapping[str, Any], holder: str | None = None) ->
     for attachment in attachments:
         name = word(attachment.get("filename")) or word(attachment.get("body")) or "file"
         if media := _MXC.fullmatch(word(attachment.get("url")) or ""):
-            files.append(File(id=media[1], name=name, message=holder))
+            if len(name) > _MAX_NAME_CHARACTERS:  # a description, and no name
+                lines += [] if name.strip() in str(text) else [name]
+            files.append(File(id=media[1], name=name[:_MAX_NAME_CHARACTERS], message=holder))
         else:  # one that was forwarded from an encrypted room has `file` in place of `url`
-            lines.append(f"[unreadable: {'encrypted ' * ('file' in attachment)}file] {name}")
-    if lines and isinstance(text, str):
-        text = "\n".join(filter(None, [text, *lines]))
-    return Content(text, tuple(files), tuple(dict.fromkeys(filter(word, mentions))))
+            marker = unreadable("encrypted file" if "file" in attachment else "file")
+            lines.append(f"{marker} {name}")
+    held: tuple[File, ...] = ()
+    if (lines or files) and isinstance(text, str):
+        text, held = with_files(Body("\n".join(filter(None, [text, *lines]))), files)
+    return Content(text, held, tuple(dict.fromkeys(filter(word, mentions))))
 
 
 def _parts(kind: object, content: Mapping[str, Any]) -> tuple[object, list[Mapping[str, Any]]]:
@@ -87,17 +93,15 @@ def _parts(kind: object, content: Mapping[str, Any]) -> tuple[object, list[Mappi
         return f"{body}\n{place}".strip(), []
     if msgtype not in ("m.text", "m.notice", "m.emote"):  # the body stands in for an unknown type
         holds_file = "url" in content or "file" in content
-        return body or f"[unreadable: {word(msgtype) or 'message'}]", [content] * holds_file
+        return body or unreadable(word(msgtype) or "message"), [content] * holds_file
     return body, []
 
 
 def _poll(content: Mapping[str, Any]) -> str:
     poll = next(filter(None, (obj(content, key) for key in ("m.poll", *_POLLS))), {})
     if not (question := _plain(obj(poll, "question"))):
-        return _plain(content) or "[unreadable: poll]"
-    answers = (
-        _plain(obj(answer)) or "[unreadable: answer]" for answer in items(poll.get("answers"))
-    )
+        return _plain(content) or unreadable("poll")
+    answers = (_plain(obj(answer)) or unreadable("answer") for answer in items(poll.get("answers")))
     return "\n- ".join([f"[poll] {question}", *answers])
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from botpost.events import Edit, Event, File, Message, Retraction, Unreadable, readable
 from botpost.provider import Order
 from botpost.providers.matrix.content import MESSAGE_TYPES, read
+from botpost.providers.parts import keeping_files
 from botpost.providers.wire import items, obj, word
 
 ORDER: Order = "time"
@@ -103,6 +104,18 @@ class Decoder:
         if events and isinstance(events[0], Message):
             events += self.event(_bundled_edit(event))
         return events
+
+    def fetched(self, event: RoomEvent) -> list[Event]:
+        events, parent = self.with_edit(event), parent_of(event)
+        match events:
+            case [Message() as reply] if self.look_up and parent and self._asks(reply):
+                found = self.look_up(parent)
+                if not obj(found, "content") or _bundled_edit(found):  # redacted, unread or edited
+                    return [reply, keeping_files(reply)]
+        return events
+
+    def _asks(self, message: Message) -> bool:
+        return message.direct or self.self_id in message.mentions
 
     def _message(self, event: RoomEvent, content: Mapping[str, Any]) -> Event:
         reply_to, thread = _relations(content)

@@ -40,7 +40,7 @@ from botpost.providers.slack.gaps import Gaps
 from botpost.providers.slack.installs import Install
 from botpost.providers.slack.lookups import Lookups, in_time
 from botpost.providers.slack.missed import Missed, listable, unlistable
-from botpost.providers.slack.notices import cut_off, restored
+from botpost.providers.slack.notices import cut_off, greeted
 from botpost.providers.sockets import Socket, hold_socket
 from botpost.providers.wire import load_object, obj, word
 
@@ -95,6 +95,7 @@ class Slack(Provider):
         self._known: _Account | None = None
         self._file_keys: OrderedDict[str, str] = OrderedDict()
         self._receipts: deque[tuple[str, str | None]] = deque(maxlen=_RECENT_SENDS)
+        self._socket_was_lost = False
         self._lookups = Lookups(self._api)
         self.asgi = webhooks.AsgiApp(self.webhook)
 
@@ -169,7 +170,7 @@ class Slack(Provider):
         message = self._api.message(route.conversation, route.message, route.thread)
         if message is None:
             return [Retraction(conversation=route.conversation, id=route.message)]
-        return self._account.decoder.message(route.conversation, message)
+        return self._account.decoder.fetched(route.conversation, message)
 
     def history(self, route: Route, cursor: str | None, limit: int) -> Page:
         messages = self._api.newest(route.conversation, route.thread, cursor, limit)
@@ -250,7 +251,8 @@ class Slack(Provider):
         return response
 
     def _converse(self, socket: Socket, intake: Intake, gaps: Gaps) -> None:
-        gaps.reconnected()
+        gaps.interrupted()
+        after_a_loss, self._socket_was_lost = self._socket_was_lost, True  # until it ends in order
         idle_at = time.monotonic()  # a frame's time runs while it waits behind others
         for raw in socket.frames():
             gaps.reachable()
@@ -259,19 +261,26 @@ class Slack(Provider):
                 continue
             frame = load_object(raw) or {}
             if frame.get("type") == "hello":
-                commit(intake, Page([restored("socket-mode-is-off")]))
+                commit(intake, Page(greeted(frame, after_a_loss=after_a_loss)))
             elif frame.get("type") == "disconnect":
                 if frame.get("reason") in ("warning", "refresh_requested"):
-                    return
+                    break
                 if frame.get("reason") != "link_disabled":
                     raise ProviderError("disconnected")
                 commit(intake, Page([cut_off("socket-mode-is-off")]))
                 raise ProviderError("socket-mode-is-off")
             elif frame.get("type") == "events_api":
                 decode = partial(self._decode, obj(frame, "payload"), gaps)
-                commit(intake, Page(in_time(idle_at, decode)))
+                try:
+                    events = in_time(idle_at, decode)
+                except ProviderError as error:  # one channel's failure must not cost the socket
+                    log.warning("slack: an event is left for Slack to repeat (%s)", error.reason)
+                    gaps.interrupted()
+                    continue
+                commit(intake, Page(events))
             if envelope_id := word(frame.get("envelope_id")):
                 socket.send(json.dumps({"envelope_id": envelope_id}))
+        self._socket_was_lost = False
 
     def _decode(self, envelope: Mapping[str, Any], gaps: Gaps | None) -> Sequence[Event]:
         account, event = self._account, obj(envelope, "event") or envelope

@@ -16,6 +16,8 @@ _PAGE = 200
 _MAX_PAGES = 25
 _GOV_SLACK = re.compile(r"https://([\w-]+\.)*slack-gov\.com(:443)?(/|$)", re.IGNORECASE)
 
+FILE_HOSTS = ("slack-files.com", ".slack-files.com", ".slack-edge.com")
+"""Slack redirects some downloads to these. They are not given the token."""
 TOKEN_ERRORS = ("not_authed", "invalid_auth", "token_revoked", "token_expired", "account_inactive")
 THROTTLED = ("ratelimited", "rate_limited", "http-429")
 
@@ -104,7 +106,9 @@ class WebApi:
                 raise Failure(Rejected("sign-in-page"))
 
         own = self.http.own(address)
-        return self.http.download(own, token=self._token, inspect=refuse_sign_in_page)
+        return self.http.download(
+            own, token=self._token, follow=FILE_HOSTS, inspect=refuse_sign_in_page
+        )
 
     def message(self, channel: str, ts: str, thread: str | None) -> SlackMessage | None:
         """One message as it is now, or None if Slack says that there is no such message.

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from botpost.providers.parts import unreadable
 from botpost.providers.wire import items, obj, word
 
 MAX_DEPTH = 24
 
 _MENTION = re.compile(r"<@([\w.-]+)(?:\|[^<>]*)?>", re.ASCII)
 _CODE = re.compile(r"```.*?```|(?<!\w)`[^`\n]++`(?!\w)", re.DOTALL)
-_KIND = re.compile(r"[\w-]{1,40}", re.ASCII)
 
 # The fields that hold what a block shows, in the order shown.
 _PARTS = {
@@ -39,10 +39,6 @@ _REFERENCES = {
     "color": ("value", "{}"),
     "date": ("fallback", "{}"),
 }
-
-
-def unreadable(kind: object) -> str:
-    return f"[unreadable: {kind if isinstance(kind, str) and _KIND.fullmatch(kind) else 'part'}]"
 
 
 def unescape(text: str) -> str:
@@ -148,9 +144,12 @@ class Blocks:
             (self.shown_as_code.add if code or styled else self.mentions.append)(user)
             text = f"<@{user}>"
         elif kind in _REFERENCES and (name := word(element.get(_REFERENCES[kind][0]))):
+            if kind in ("channel", "usergroup"):
+                self.literals.append(name)
             text = _REFERENCES[kind][1].format(name)
         else:
             if kind == "link":
-                self.literals.append(word(element.get("url")) or "")
+                address = word(element.get("url")) or ""
+                self.literals += [address] if text in address else [address, text]
             text = link(element.get("url"), text) or unreadable(kind)
         return f"`{text}`" if styled and not code else text

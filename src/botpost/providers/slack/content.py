@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from botpost.providers.parts import unreadable
 from botpost.providers.slack.blocks import (
     MAX_DEPTH,
     Blocks,
@@ -16,7 +17,6 @@ from botpost.providers.slack.blocks import (
     mentions_in,
     quoted,
     unescape,
-    unreadable,
 )
 from botpost.providers.wire import items, obj, word
 
@@ -125,7 +125,8 @@ def _forward(attachment: SlackMessage, depth: int) -> Content:
     # Whether an app wrote it is not told, and its cards must not pass for link previews.
     inner = content_of(message | {"text": attachment.get("text"), "subtype": "bot_message"}, depth)
     blocks = Blocks()
-    body = lines((_heading(attachment, blocks), inner.text, _fields(attachment, blocks)))
+    image = unreadable("image") if attachment.get("image_url") else ""
+    body = lines((_heading(attachment, blocks), inner.text, _fields(attachment, blocks), image))
     if not (body or inner.files):
         body = _fallback(attachment, blocks) or unreadable("forward")
     author = attachment.get("author_id")

@@ -13,7 +13,8 @@ from typing import Any
 from botpost.errors import InvalidInput
 from botpost.events import Edit, Event, File, Message, Retraction, Unreadable, readable
 from botpost.provider import Order
-from botpost.providers.slack.content import SlackMessage, content_of, through_an_app
+from botpost.providers.parts import MAX_FILES, Body, Quoted, keeping_files, with_files
+from botpost.providers.slack.content import Content, SlackMessage, content_of, through_an_app
 from botpost.providers.slack.notices import notice
 from botpost.providers.wire import obj, word
 
@@ -32,6 +33,7 @@ _BOOKKEEPING = (
     *("pinned_item", "unpinned_item", "reminder_", "huddle_", "sh_room_", "tabbed_canvas_"),
     *("joiner_notification", "slackbot_response"),
 )
+_SYSTEM_USERS = ("USLACKBOT", "USLACK")  # `users.info` does not call Slackbot a bot
 _TS = re.compile(r"\d{1,12}(?:\.\d{1,9})?", re.ASCII)
 _MICROSECOND = 1e-6
 
@@ -60,7 +62,7 @@ class Decoder:
     bot_id: str | None = None
     file_keys: Mapping[str, str] = field(default_factory=dict)
     """Send keys by uploaded file id, because a file share carries no metadata."""
-    parent_files: Callable[[str, str, str], tuple[File, ...]] | None = None
+    parent_files: Callable[[str, str, str], Quoted] | None = None
     """Looks up the files of a thread's root, given the channel, the root's `ts` and the reply's."""
     file_name: Callable[[str], str | None] | None = None
     """Looks up a name: in a Slack Connect channel, an event gives only the file's id."""
@@ -106,6 +108,13 @@ class Decoder:
             )
         ]
 
+    def fetched(self, channel: str, message: SlackMessage) -> list[Event]:
+        events = self.message(channel, message)
+        match events:
+            case [Message(edited_at=None) as reply] if self._root_has_changed(channel, message):
+                return [reply, keeping_files(reply)]
+        return events
+
     def key(self, message: SlackMessage) -> str | None:
         """The key of the send that made one of our own messages."""
         metadata = obj(message, "metadata")
@@ -121,7 +130,10 @@ class Decoder:
             return []
         # An unfurl has no `edited`. Dated as the message itself, it loses to every real edit.
         at = _edited_at(message) or seconds(ts)
-        return [readable(Edit, **self._content(channel, message), at=at, tiebreak=word(when))]
+        content = self._content(channel, message)
+        if not _edited_at(message) and self._root_has_changed(channel, message):
+            content["files"] = None
+        return [readable(Edit, **content, at=at, tiebreak=word(when))]
 
     def _unfamiliar(self, channel: object, message: SlackMessage) -> list[Event]:
         """An unknown subtype may be a person's words, so one that addresses the bot is shown."""
@@ -136,22 +148,33 @@ class Decoder:
         return [readable(Unreadable, reason=reason, direct=direct, mentions=mentions, **ids)]
 
     def _content(self, channel: object, message: SlackMessage) -> dict[str, Any]:
-        text, mentions, listed = content_of(message)
-        sender, ts, markup = self._sender(message), message.get("ts"), message.get("text")
-        files = _describe(listed, None, self.file_name) if listed else ()
-        if self.parent_files and not files and sender != self.self_id:
-            root = word(_thread(message))
-            addressed = self.self_id in mentions or _is_direct(channel, message)
-            if root and addressed and word(channel) and word(ts):
-                files = self.parent_files(str(channel), root, str(ts))
+        content, markup = content_of(message), message.get("text")
+        text, files = content.text, self._quoted(channel, message, content).files[:MAX_FILES]
+        if content.files:
+            text, files = with_files(Body(text), _describe(content.files, None, self.file_name))
         return {
             "conversation": channel,
-            "id": ts,
-            "sender": sender,
+            "id": message.get("ts"),
+            "sender": self._sender(message),
             "text": text if markup is None or isinstance(markup, str) else markup,
-            "mentions": mentions,
+            "mentions": content.mentions,
             "files": files,
         }
+
+    def _quoted(self, channel: object, message: SlackMessage, content: Content) -> Quoted:
+        """A message to the bot that has no files is given those of its thread's root."""
+        root, ts = word(_thread(message)), word(message.get("ts"))
+        if not (self.parent_files and root and ts and word(channel)) or content.files:
+            return Quoted()
+        addressed = self.self_id in content.mentions or _is_direct(channel, message)
+        if not addressed or self._sender(message) == self.self_id:
+            return Quoted()
+        return self.parent_files(str(channel), root, ts)
+
+    def _root_has_changed(self, channel: object, message: SlackMessage) -> bool:
+        if message.get("files"):  # its own, since deleted, which is a change to the message itself
+            return False
+        return self._quoted(channel, message, content_of(message)).changed
 
     def _sender(self, message: SlackMessage) -> object:
         bot = word(message.get("bot_id"))
@@ -159,7 +182,7 @@ class Decoder:
 
     def _is_from_bot(self, message: SlackMessage, is_own: bool) -> bool:
         user = word(message.get("user"))
-        if message.get("subtype") == "bot_message" or user == "USLACKBOT":
+        if message.get("subtype") == "bot_message" or user in _SYSTEM_USERS:
             return True
         if not through_an_app(message):
             return False

@@ -59,8 +59,8 @@ class Gaps:
         self._has_filled = False
         self._failing = True  # an earlier process may have said so
 
-    def reconnected(self) -> None:
-        """Slack promises no replay to a new socket, however short the break."""
+    def interrupted(self) -> None:
+        """An event may have been missed. Slack promises no replay to a new socket."""
         self._breaks += 1
         self._next_mark = 0.0
 

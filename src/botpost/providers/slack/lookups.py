@@ -10,12 +10,13 @@ from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from botpost.events import File, Message
+from botpost.events import Message
 from botpost.provider import ProviderError
 from botpost.providers.listening import log
+from botpost.providers.parts import Quoted
 from botpost.providers.slack.api import WebApi
 from botpost.providers.slack.decode import Decoder, files_of
-from botpost.providers.wire import obj, word
+from botpost.providers.wire import items, obj, word
 
 SECONDS = 2.0
 """For all the lookups of one delivery, which must be acknowledged within 3."""
@@ -86,12 +87,16 @@ class Lookups:
     def _ask(self, method: str, **form: object) -> dict[str, Any]:
         return self._api.call(method, data=form, timeout=_seconds_left()).data
 
-    def _parent_files(self, channel: str, root: str, _reply: str) -> tuple[File, ...]:
-        return _or_else((), "a thread root's files", lambda: self._root_files(channel, root))
+    def _parent_files(self, channel: str, root: str, _reply: str) -> Quoted:
+        unread = Quoted(changed=True)
+        return _or_else(unread, "a thread root's files", lambda: self._root_files(channel, root))
 
-    def _read_root_files(self, channel: str, root: str) -> tuple[File, ...]:
-        message = self._api.glance(channel, root, None, _seconds_left())
-        return files_of(message or {}, root, self.file_name)
+    def _read_root_files(self, channel: str, root: str) -> Quoted:
+        message = self._api.glance(channel, root, None, _seconds_left()) or {}
+        files = files_of(message, root, self.file_name)
+        is_gone = not message or message.get("subtype") == "tombstone"
+        has_lost_one = len(files) < len(items(message.get("files")))
+        return Quoted(files, changed=is_gone or has_lost_one or "edited" in message)
 
     def _read_name(self, file_id: str) -> str | None:
         return word(obj(self._ask("files.info", file=file_id), "file").get("name"))

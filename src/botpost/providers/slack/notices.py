@@ -14,6 +14,11 @@ ADVICE = {
     "socket-mode-is-off": (
         "Socket Mode was switched off. Switch it on in the app's settings, or use the Events API."
     ),
+    "socket-shared": (
+        "Slack counts {} sockets for this app, and gives each event to only one. Stop the other "
+        "program, or give it an app of its own, and restart the host. If a machine has just "
+        "crashed, the other socket may be its own: then clear this."
+    ),
     "events-dropped": (
         "Slack dropped events, because the app gets over 30,000 an hour or its deliveries failed. "
         "Add the scopes {} so that such messages are read back, and then clear this."
@@ -44,6 +49,16 @@ def cut_off(code: str, detail: object = "", conversation: object = None) -> Even
 
 def restored(code: str, conversation: object = None) -> Event:
     return readable(CutOff, code=code, advice="", conversation=conversation, over=True)
+
+
+def greeted(hello: Mapping[str, Any], *, after_a_loss: bool) -> list[Event]:
+    """What a new socket's first frame says. Slack may go on counting a socket that was lost."""
+    events, count = [restored("socket-mode-is-off")], hello.get("num_connections")
+    if not (isinstance(count, int) and count > 1):
+        events.append(restored("socket-shared"))
+    elif not after_a_loss:
+        events.append(cut_off("socket-shared", count))
+    return events
 
 
 def notice(event: Mapping[str, Any], self_id: str) -> Event | None:

@@ -6,6 +6,7 @@ from typing import Any
 from botpost.events import Event, Message, Unreadable, readable
 from botpost.provider import Order
 from botpost.providers import wire
+from botpost.providers.parts import unreadable
 
 ORDER: Order = "none"
 DECODER = 2
@@ -93,9 +94,8 @@ def _text(item: Mapping[str, Any]) -> str:
         return words
     kind = item.get("type")
     name = wire.word(wire.obj(item, "file_item").get("file_name")) or ""
-    return (
-        f"[unreadable: {_KINDS.get(kind, 'item') if type(kind) is int else 'item'}] {name}".strip()
-    )
+    marker = unreadable(_KINDS.get(kind, "item") if type(kind) is int else "item")
+    return f"{marker} {name}".strip()
 
 
 def _quote(reference: Any) -> str:
