@@ -7,10 +7,20 @@ from tests.providers.platforms.matrix import MatrixRoom
 from tests.providers.platforms.slack import SlackBySocket, SlackByWebhook
 from tests.providers.platforms.wechat import WeChatOwner
 
+from botpost.providers.lark import deliveries
+from botpost.providers.slack import lookups
 from botpost.testing.contract import ProviderContract
 
 
 class Bundled(ProviderContract):
+    def test_a_slow_lookup_does_not_outlast_the_deadline(self, rig, monkeypatch):
+        """No race with the clock: a lookup with no limit of its own would hang for 20 s."""
+        for module, name in ((lookups, "SECONDS"), (deliveries, "LOOKUP_SECONDS")):
+            assert getattr(module, name) <= rig.platform.deadline_seconds - 1
+            monkeypatch.setattr(module, name, 0.3)
+        rig.platform.deadline_seconds = self.patience_seconds
+        super().test_a_slow_lookup_does_not_outlast_the_deadline(rig)
+
     def test_a_suspended_grant_holds_a_delivery_and_does_not_end_listening(self, rig):
         rig.gate.refusal_code = "grant-suspended"
         self.test_a_delivery_is_acknowledged_only_once_it_is_committed(rig)

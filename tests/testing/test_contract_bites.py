@@ -81,6 +81,10 @@ def reading_previews(self, event):
     return event.model_copy(update={"text": event.text + text})
 
 
+def without_files(self, route):
+    return [event.model_copy(update={"files": ()}) for event in Toy.fetch(self, route)]
+
+
 def elsewhere(event):
     return {"conversation": "another"} if isinstance(event, CutOff) else {}
 
@@ -139,6 +143,7 @@ BROKEN = [
     ({"read": lambda self, e: e}, "trace", r"must leave '\[unreadable'"),
     ({"webhook": lambda self, e: True}, "trace", "unknown kind"),
     ({"read": reading_previews}, "unfurl", "preview must not stop"),
+    ({"fetch": without_files}, "parent", "parent's files is no edit"),
     (decoding(lambda e: {"from_bot": True}), "through_an_app", "is `from_bot`"),
     (decoding(lambda e: {"from_bot": False}), "another_bot", "is not `from_bot`"),
     (decoding(lambda e: {"direct": False}), "each_form", "must wake it.*direct"),

@@ -155,6 +155,11 @@ class ToyChat(Platform):
     def unfurl(self, id):
         self.edit(self.attach(id, "preview", "A page"), self.messages[id].text)
 
+    def ask_about_a_file(self):
+        parent = self.chat("", files=[File(id="f", name="a")])
+        quoted = File(id="f", name="a", message=parent)
+        return parent, self.say("sum", reply_to=parent, files=[quoted])
+
     def earlier_provider(self):
         return type("Earlier", (Toy,), {"decoder": 1, "read": lambda self, event: event})(self)
 

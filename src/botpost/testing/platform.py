@@ -102,6 +102,10 @@ class Platform(ABC):
         """The platform adds a link's preview to this message, and announces that as it does."""
         _skip("unfurl")
 
+    def ask_about_a_file(self) -> tuple[str, str]:
+        """The person posts a file, and then addresses the bot in reply to it. Returns both ids."""
+        _skip("ask_about_a_file")
+
     def earlier_provider(self) -> Provider:
         """Like `provider`, but the adapter's last release, which may read `say_rich` otherwise."""
         _skip("earlier_provider")

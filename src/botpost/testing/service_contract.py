@@ -95,6 +95,19 @@ class ServiceContract:
         expect("a link's preview must not stop a reply", rig.dispatch(send).state, "accepted")
         expect("a link's preview must not wake the bot", [*rig.sources()], [later])
 
+    def test_recalling_a_parent_is_no_edit_of_its_reply(self, rig: Rig) -> None:
+        parent, id = rig.platform.ask_about_a_file()
+        rig.receive(id)
+        turn = rig.claim(id)
+        send = rig.answer(turn)
+        _need_fetch(rig)
+        rig.stop()  # so that the adapter remembers no look-up
+        rig.platform.retract(parent)
+        rig.start()
+        with expecting("a reply to a recalled message must be fetched"):
+            rig.account.refresh(turn.conversation, id)
+        expect("losing its parent's files is no edit", rig.dispatch(send).state, "accepted")
+
     # Who is speaking, and to whom.
 
     def test_a_person_who_posts_through_an_app_is_no_bot(self, rig: Rig) -> None:

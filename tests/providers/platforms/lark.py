@@ -58,6 +58,10 @@ class LarkGroup(Loopback):
     def say_in_thread(self, text):
         return self.server.say(text, mention=True, reply_to=self.server.say("root"), topic=True).id
 
+    def ask_about_a_file(self):
+        parent = self.server.share_file("a.csv", b"1,2")
+        return parent.id, self.server.say("sum", mention=True, reply_to=parent).id
+
     def hide(self, id):
         self.server.reads_groups = False
 

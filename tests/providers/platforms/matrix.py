@@ -57,6 +57,10 @@ class MatrixContent(Platform):
         relation = {"rel_type": "m.thread", "event_id": self.chat("a root")}
         return self.say(text, **{"m.relates_to": relation})
 
+    def ask_about_a_file(self):
+        parent = self.chat("a.csv", msgtype="m.file", url=self.upload(b"1,2"))
+        return parent, self.say("sum", **{"m.relates_to": {"m.in_reply_to": {"event_id": parent}}})
+
     def say_rich(self):
         sticker = self.mention({"body": "A cat", "url": self.upload(b"cat")}, "m.sticker")
         captioned = self.say("sum it", msgtype="m.file", filename="a.csv", url=self.upload(b"1"))
@@ -131,6 +135,8 @@ class MatrixRoom(MatrixContent, Loopback):
 
     def retract(self, id):
         self.server.add({"redacts": id}, kind="m.room.redaction", redacts=id)
+        [target] = [event for event in self.server.events if event["event_id"] == id]
+        target |= {"content": {}, "unsigned": {"redacted_because": self.server.events[-1]}}
 
     def hide(self, id):
         self.server.fail("/event/", error(404, "M_NOT_FOUND"))

@@ -102,6 +102,10 @@ class SlackByWebhook(Loopback):
     def say_in_thread(self, text):
         return self.say(text, thread_ts=self.chat("a root"))
 
+    def ask_about_a_file(self):
+        parent = self.chat("", files=[self.server.host("a.csv")])
+        return parent, self.say("sum", thread_ts=parent)
+
     def hide(self, id):
         """As a free plan hides old messages."""
         self.server.fail(
