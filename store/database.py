@@ -92,7 +92,7 @@ class Database:
         locks.call_in_child(self._disown)
         try:
             engine.prepare(create=create)
-            self._is_backup = engine.is_unused_backup()
+            self._is_backup = engine.began_as_backup
             if not self._is_backup and self.read(opening.is_due, policy):
                 self.write(Job(opening.begin_use, (policy,)))
         except BaseException as error:

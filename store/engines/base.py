@@ -90,6 +90,8 @@ class Engine(ABC):
     """The store's file, if it has one."""
     most_readers = 0
     """How many threads may read at once, where connections are scarce."""
+    began_as_backup = False
+    """Whether `prepare` found a backup. Another process may have put it to use since."""
 
     @abstractmethod
     def prepare(self, *, create: bool) -> None:

@@ -251,7 +251,8 @@ class Postgres(Engine):
         host = ":".join(str(options[part]) for part in ("host", "port") if part in options)
         self.name = f"postgresql://{host}/{options.get('dbname', '')}"
         """The URL without its credentials."""
-        session = _SESSION | {"lock_timeout": str(max(round(busy_seconds * 1_000), 1))}
+        self._lock_timeout = str(max(round(busy_seconds * 1_000), 1))
+        session = _SESSION | {"lock_timeout": self._lock_timeout}
         settings = [f"SET {name} = {value}" for name, value in session.items()]
         self._link = Link(options, ";".join([*settings, _DURABILITY[synchronous]]), busy_seconds)
         self._identity: str | None = None
@@ -327,7 +328,9 @@ class Postgres(Engine):
             "postgresql+psycopg://", creator=lambda: driver, poolclass=sa.StaticPool
         )
         with engine.begin() as connection:
-            driver.execute(LOCK_STORE)
+            # Another host's migration takes as long as it takes, unless that host is frozen.
+            driver.execute(f"{_EVICT_IF_SILENT}; SET LOCAL lock_timeout = 0")
+            driver.execute(f"{LOCK_STORE}; SET LOCAL lock_timeout = {self._lock_timeout}")
             # IF NOT EXISTS would need the right to create one, even where it is there.
             if not driver.execute("SELECT FROM pg_namespace WHERE nspname = %s", [SCHEMA]).rowcount:
                 driver.execute(f"CREATE SCHEMA {SCHEMA}")

@@ -6,7 +6,7 @@ import sqlite3
 import time
 import weakref
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,7 +18,13 @@ from botpost.store import locks, migrate, schema
 from botpost.store.engines import sqlite_files as files
 from botpost.store.engines import sqlite_wal as wal
 from botpost.store.engines.base import Connection, Engine, Scope, closed
-from botpost.store.engines.sqlite_open import OpenFiles, refuse_if_displaced_here, replaced
+from botpost.store.engines.sqlite_holds import Hold
+from botpost.store.engines.sqlite_open import (
+    OpenFiles,
+    refuse_if_displaced_here,
+    refuse_if_held_otherwise,
+    replaced,
+)
 from botpost.store.statements import Statements
 
 Synchronous = Literal["FULL", "NORMAL"]
@@ -45,7 +51,10 @@ _REFUSALS = {
 def _head() -> Any:
     last_event = sa.select(sa.func.coalesce(sa.func.max(schema.event.c.id), 0)).scalar_subquery()
     store = schema.store.c
-    return sa.select(store.epoch, last_event.label("last_event"), store.identity, store.retired)
+    revision = sa.text("(SELECT max(version_num) FROM alembic_version)")
+    return sa.select(
+        store.epoch, last_event.label("last_event"), store.identity, store.retired, revision
+    )
 
 
 @contextmanager
@@ -66,6 +75,7 @@ class SqliteConnection(Connection):
         self._opened = opened
         self._head = STATEMENTS[_head].sql
         self._last_event = self._changes = 0
+        self._revision: str | None = None
         if opened:
             opened.connections.add(self)
 
@@ -76,13 +86,18 @@ class SqliteConnection(Connection):
         return self._start("BEGIN IMMEDIATE")
 
     def begin_read(self) -> int:
+        if self._opened:
+            self._opened.before_read()
         return self._start("BEGIN")
 
     def _start(self, begin: str) -> int:
         head = self.cursor.execute(begin).execute(self._head).fetchone()
-        epoch, self._last_event, identity, self.retired = head
+        epoch, self._last_event, identity, self.retired, revision = head
         if (opened := self._opened) and (opened.fault or identity != opened.identity):
             opened.check_identity(identity)
+        if revision != self._revision:
+            migrate.is_outdated(revision)  # refuses a store that a newer botpost has migrated
+            self._revision = revision
         if opened:
             opened.retired = bool(self.retired)
         return int(epoch)
@@ -136,6 +151,9 @@ class Sqlite(Engine):
             )
             raise Refused("forked", advice)
         self.path = Path(os.path.realpath(path))  # SQLite keeps its WAL beside a link's target
+        self._given = path.absolute()
+        self._hold = Hold(self.path)
+        weakref.finalize(self, self._hold.release)
         self._synchronous = synchronous
         self._busy_seconds = busy_seconds
         self._opened: OpenFiles | None = None
@@ -180,6 +198,7 @@ class Sqlite(Engine):
     def prepare(self, *, create: bool) -> None:
         try:
             refuse_if_displaced_here(self.path)
+            refuse_if_held_otherwise(self._hold)
             if create:
                 # Closing the new file would drop the locks of a thread that had opened it since.
                 with suppress(FileExistsError):
@@ -187,7 +206,8 @@ class Sqlite(Engine):
         except OSError as error:
             raise self._refused("store-unavailable", f"{error.strerror}.") from None
         revision = self._usable_revision(may_be_empty=create)
-        if not (revision and self.is_unused_backup()):
+        self.began_as_backup = bool(revision) and self.is_unused_backup()
+        if not self.began_as_backup:
             self._open(upgrade=migrate.is_outdated(revision))
 
     def put_to_use(self) -> None:
@@ -202,12 +222,17 @@ class Sqlite(Engine):
         with self._session() as driver:
             self._use_wal(driver)
             if upgrade:
-                self._migrate(driver)
+                self._migrate_in_turn(driver)
         try:
-            self._opened = OpenFiles(self.path, self._busy_seconds)
+            opened = OpenFiles(self._hold, self._given, self._busy_seconds)
+            weakref.finalize(self, opened.abandon)
+            with ExitStack() as on_failure:
+                on_failure.callback(opened.close)
+                refuse_if_held_otherwise(self._hold)  # again, for one that opened at the same time
+                on_failure.pop_all()
         except OSError as error:
             raise self._refused("store-unavailable", f"{error.strerror}.") from None
-        weakref.finalize(self, self._opened.abandon)
+        self._opened = opened
 
     def is_in_place(self) -> bool:
         opened = self._opened
@@ -280,6 +305,17 @@ class Sqlite(Engine):
                     raise
                 time.sleep(0.01)
 
+    def _migrate_in_turn(self, driver: sqlite3.Connection) -> None:
+        """Another process's migration is waited for, as long as it keeps writing."""
+        while True:
+            before = files.last_written(self.path)
+            try:
+                return self._migrate(driver)
+            except sqlite3.OperationalError as error:
+                busy = wal.primary_code(error) == sqlite3.SQLITE_BUSY
+                if not busy or files.last_written(self.path) == before:
+                    raise
+
     def _migrate(self, driver: sqlite3.Connection) -> None:
         with _migrating(driver) as connection:
             wal.renew_mark(driver, self.path)
@@ -333,6 +369,8 @@ class Sqlite(Engine):
     def close(self) -> None:
         if self._opened:
             self._opened.close()
+        else:
+            self._hold.release()
 
     def _refused(self, code: str, advice: str) -> Refused:
         return Refused(code, f"{self.path}: {advice}", path=str(self.path))

@@ -5,7 +5,7 @@ import os
 import secrets
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from botpost.store.engines import sqlite_wal as wal
@@ -90,6 +90,15 @@ def automatic_backups(path: Path) -> list[Path]:
     patterns = ".format-*.backup*", ".replaced-*.wal"
     name = glob.escape(path.name)
     return sorted(found for pattern in patterns for found in path.parent.glob(name + pattern))
+
+
+def last_written(path: Path) -> int:
+    """When the store's log or an automatic backup last changed."""
+    latest = 0
+    for file in (beside(path, "-wal"), *automatic_backups(path)):
+        with suppress(OSError):
+            latest = max(latest, file.stat().st_mtime_ns)
+    return latest
 
 
 def damage(driver: sqlite3.Connection) -> list[str]:

@@ -10,6 +10,7 @@ import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import TypeVar
 from weakref import WeakSet
@@ -19,6 +20,7 @@ from botpost.store import locks
 from botpost.store.engines import sqlite_files as files
 from botpost.store.engines import sqlite_wal as wal
 from botpost.store.engines.base import Connection, closed
+from botpost.store.engines.sqlite_holds import Hold
 
 T = TypeVar("T")
 
@@ -28,6 +30,9 @@ _MEASURE_SECONDS = 0.01
 """How often commits look at the length of the log."""
 _RETRY_BYTES = 2**18
 """While a reader keeps the log from restarting, it grows by this much between checkpoints."""
+_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2
+"""Each time that the log doubles, writes pause for readers: this long for each limit's worth."""
+_TRIES_A_PAUSE = 10
 
 _log = logging.getLogger("botpost.store")
 _open_files: set["OpenFiles"] = set()
@@ -59,9 +64,22 @@ def refuse_if_displaced_here(path: Path) -> None:
                 raise replaced(path, "It changed while this process had it open. Close it first.")
 
 
+def refuse_if_held_otherwise(hold: Hold) -> None:
+    if hold.has_rival():
+        advice = (
+            "A host has this file open with other -wal and -shm files, or those with another file."
+            " Something was moved, deleted, hard-linked or mounted alone. Stop that host, or use"
+            " its path and its whole folder."
+        )
+        raise replaced(hold.path, advice)
+
+
 class OpenFiles:
-    def __init__(self, path: Path, busy_seconds: float) -> None:
-        self.path = path
+    def __init__(self, hold: Hold, given: Path, busy_seconds: float) -> None:
+        """`given` is the path before its symbolic links were followed."""
+        self.path = path = hold.path
+        self._hold = hold
+        self._link = None if given == path else str(given)
         self.fault: str | None = None
         """What became of the files."""
         self.identity: str | None = None
@@ -75,7 +93,8 @@ class OpenFiles:
         self._folder = str(path.parent)
         self._folder_changed: int | None = None
         self._measure_at = 0.0
-        self._checkpointed_bytes = 0
+        self._checkpointed_bytes = self._paused_at_bytes = 0
+        self._longest_pause = min(busy_seconds / 4, _LONGEST_PAUSE_SECONDS)
         locks.under(self._lock, self._connect, busy_seconds)
 
     def _connect(self, busy_seconds: float) -> None:
@@ -86,6 +105,7 @@ class OpenFiles:
         self._upkeep = wal.connect(self.path, "mode=rw", busy_seconds)
         for driver in (self._upkeep, self._anchor, self._guard):
             wal.mark(driver)  # the first read opens the log
+        self._hold.take()
         self._file_mark = wal.file_mark(self.path)
         self.stats = [os.stat(name) for name in self._names]
         _open_files.add(self)
@@ -106,6 +126,13 @@ class OpenFiles:
             and self._have_their_names()
         )
 
+    def _leads_elsewhere(self, link: str) -> bool:
+        """A link that is merely gone, as with an old release's folder, misleads nobody."""
+        try:
+            return not _same(os.stat(link), self.stats[0])
+        except OSError:
+            return False
+
     def _have_their_names(self) -> bool:
         """The folder stands in for the log, since on Linux a stat of that slows its next sync."""
         try:
@@ -119,10 +146,15 @@ class OpenFiles:
                 self._folder_changed = changed if settled else None
         except OSError:
             return False
-        return not self.fault
+        return not (self.fault or (self._link and self._leads_elsewhere(self._link)))
 
     def check(self) -> None:
         if not self.are_in_place():
+            self.examine()
+
+    def before_read(self) -> None:
+        """An idle host only polls, and would otherwise never find out."""
+        if not self._have_their_names():
             self.examine()
 
     def before_write(self) -> None:
@@ -161,6 +193,8 @@ class OpenFiles:
             self._give_up("The store was replaced")
         elif not all(map(_same, others, self.stats[1:])):
             self._give_up("The store's -wal or -shm file was removed")
+        elif self._link and self._leads_elsewhere(self._link):
+            self._give_up(f"{self._link} was pointed at another file")
         else:
             self.stats[0] = file
 
@@ -188,11 +222,12 @@ class OpenFiles:
         with suppress(OSError, sqlite3.Error):
             file, log, index = map(_stat, self._names)
             our_log, our_index = _same(log, self.stats[1]), _same(index, self.stats[2])
-            if file is None:
-                return
-            if not wal.belongs(self._upkeep, self.path):
-                if our_log:  # the next process would apply it to the other file
+            if file is None or not wal.belongs(self._upkeep, self.path):
+                if file and our_log:  # the next process would apply it to the other file
                     os.rename(self._log, files.name_for_stale_log(self.path))
+                if not _same(file, self.stats[0]) and self._hold.file_has_a_name():
+                    with suppress(sqlite3.Error):  # it was moved, perhaps without its log
+                        wal.checkpoint(self._guard, self._upkeep)
             else:
                 # A deleted log can still be read here, but only until others begin a new one.
                 alone = not (our_log or (log and log.st_size)) and (our_index or not index)
@@ -218,29 +253,35 @@ class OpenFiles:
     def _checkpoint_if_long(self) -> None:
         size = os.stat(self._log).st_size
         if size <= wal.LIMIT_BYTES:
-            self._checkpointed_bytes = 0
+            self._checkpointed_bytes = self._paused_at_bytes = 0
         elif not 0 <= size - self._checkpointed_bytes < _RETRY_BYTES:
-            self._with_guard(self._checkpoint, wal.LIMIT_BYTES)
+            if size < self._paused_at_bytes:
+                self._paused_at_bytes = 0
+            pauses = size >= 2 * max(wal.LIMIT_BYTES, self._paused_at_bytes)
+            seconds = min(_PAUSE_SECONDS * size / wal.LIMIT_BYTES, self._longest_pause)
+            self._with_guard(self._checkpoint, wal.LIMIT_BYTES, seconds if pauses else 0)
             self._checkpointed_bytes = size
+            if pauses:
+                self._paused_at_bytes = size
 
-    def _checkpoint(self, keep_bytes: int) -> None:
+    def _checkpoint(self, keep_bytes: int, pause_seconds: float = 0) -> None:
         self.examine()  # never into a file that was overwritten
-        if wal.checkpoint(self._guard, self._upkeep):
+        if wal.checkpoint(self._guard, self._upkeep, pause_seconds):
             self.unmarked = True
             wal.restart(self._guard, self.path, keep_bytes)
 
     def empty_log(self, seconds: float) -> bool:
         """Leave only the header's page in the log. False if a reader would not let go."""
-        give_up = time.monotonic() + seconds
-        while not self._with_guard(self._cut_log):
+        give_up, tries = time.monotonic() + seconds, count(1)
+        while not self._with_guard(self._cut_log, next(tries) % _TRIES_A_PAUSE == 0):
             if time.monotonic() > give_up:
                 return False
             time.sleep(_GUARD_WAIT_SECONDS)
         return True
 
-    def _cut_log(self) -> bool:
+    def _cut_log(self, pauses: bool) -> bool:
         try:
-            self._checkpoint(0)
+            self._checkpoint(0, min(_PAUSE_SECONDS, self._longest_pause) if pauses else 0)
         except sqlite3.OperationalError as error:
             if wal.primary_code(error) != sqlite3.SQLITE_BUSY:
                 raise
@@ -267,6 +308,7 @@ class OpenFiles:
         except Refused:
             self._limit_damage()  # a file may have been put at the path since
             return False
+        self._hold.unlock()
         self._anchor.close()
         _open_files.discard(self)
         return True
@@ -277,6 +319,7 @@ class OpenFiles:
         if self._closed and not self.connections and locks.sqlite_is_usable():
             self._anchor.close()
             _open_files.discard(self)
+            self._hold.release()
 
     def abandon(self) -> None:
         """For a store that nobody closed. Python closes its connections, in any order."""

@@ -14,13 +14,17 @@ mark that is read through it is the file's, or follows it.
 
 import secrets
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
+
+from botpost.store.engines import sqlite_holds as holds
 
 LIMIT_BYTES = 16 * 2**20
 """Four times the default: a page that many commits touch is copied back once, not four times."""
 
 _HALF = 0xFFFF
+_LOOK_AGAIN_SECONDS = 0.002
 _NO_DATABASE = 2**32
 
 
@@ -92,16 +96,31 @@ def set_mark(driver: sqlite3.Connection, follows: int) -> None:
 def renew_mark(driver: sqlite3.Connection, path: Path) -> None:
     """Call with the write lock held."""
     if (current := mark(driver)) == file_mark(path):
+        # SQLite syncs no partial checkpoint, so a power cut could leave the file two marks back.
+        holds.sync(path)
         set_mark(driver, current)
 
 
-def checkpoint(guard: sqlite3.Connection, driver: sqlite3.Connection) -> bool:
-    """Copy the log into the file. False if a reader still needs some of the file as it is."""
+def checkpoint(guard: sqlite3.Connection, driver: sqlite3.Connection, seconds: float = 0) -> bool:
+    """Copy the log into the file. False if a reader still needs some of the file as it is.
+
+    Readers that overlap never all leave a log that is being written. So writes can be held up for
+    some `seconds`: first for the readers of older commits, and then for those of the latest.
+    """
     try:
         guard.execute("BEGIN IMMEDIATE")
-        ((busy, frames, copied),) = driver.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        give_up = time.monotonic() + seconds * 3 / 4
+        while not (whole := _copy_log(driver)) and time.monotonic() < give_up:
+            time.sleep(_LOOK_AGAIN_SECONDS)
+        if whole and seconds:
+            time.sleep(seconds / 4)
     finally:
         guard.rollback()
+    return whole
+
+
+def _copy_log(driver: sqlite3.Connection) -> bool:
+    ((busy, frames, copied),) = driver.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
     return bool(not busy and frames == copied)
 
 

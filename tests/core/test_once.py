@@ -162,3 +162,28 @@ def test_an_async_effect_ends_and_is_recorded_though_its_caller_is_cancelled(acm
             return await asyncio.gather(turn.once("refund", refund, 7), turn.once("len", len, "ab"))
 
     assert (asyncio.run(main()), calls) == (["r1", 2], [7])
+
+
+def test_closing_waits_to_record_an_effect_whose_caller_was_cancelled(post, acme, path, clock):
+    acme.ingest(ask("m1"))
+    calls = []
+
+    async def main():
+        running = asyncio.Event()
+
+        async def refund(amount):
+            running.set()
+            calls.append(amount)
+            return await asyncio.sleep(0.1, "r1")
+
+        async with botpost.aio.open(path, clock=clock) as host:
+            turn = await host.claim()
+            call = asyncio.create_task(turn.once("refund", refund, 7))
+            await running.wait()
+            call.cancel()
+
+    asyncio.run(main())
+    for _ in range(2):
+        clock.advance(100)
+        post.sweep()
+    assert (post.claim().once("refund", calls.append, 7), calls) == ("r1", [7])

@@ -199,6 +199,21 @@ def test_a_migration_has_no_limit(server, monkeypatch):
         assert post.actors() == {}
 
 
+def test_a_host_waits_out_another_hosts_migration(server, monkeypatch):
+    def upgrade(connection, upgrade=migrate.upgrade):
+        monkeypatch.setattr(migrate, "upgrade", upgrade)  # only the first has work to do
+        connection.exec_driver_sql("SELECT pg_sleep(1.5)")
+        upgrade(connection)
+
+    monkeypatch.setattr(migrate, "upgrade", upgrade)
+    url = server.database()
+    with ThreadPoolExecutor(2) as pool:
+        opened = [pool.submit(botpost.open, url, busy_seconds=1) for _ in range(2)]
+    for each in opened:
+        with each.result() as post:
+            assert post.actors() == {}
+
+
 def test_a_batch_on_a_slow_link_is_waited_for(proxy, post):
     """The sockets' buffers take it all at once, and the answers are too few to be flushed."""
     acme, batch = connect(post), [message(f"m{n}", text="x" * 20_000) for n in range(20)]

@@ -34,6 +34,8 @@ class Threads(ThreadPoolExecutor):
         super().__init__(_THREADS, thread_name_prefix="botpost-aio")
         self.unawaited: set[Future[Any]] = set()
         """Work whose caller has left, and which must end before the store closes."""
+        self.effects: set[Future[Any]] = set()
+        """Side effects whose callers have left. They are the host's code, and may never end."""
         self._stall: Refused | None = None
         self._process = os.getpid()
 

@@ -118,7 +118,9 @@ class Turn(Awaited[turn.Turn]):
         to: turn.Target | Sequence[turn.Target] | None = None,
     ) -> Any:
         """`function` may be async. If the caller is cancelled, it still ends and is recorded."""
-        return await side_effects.run(partial(self.sync.once, name, to=to), function, args)
+        return await side_effects.run(
+            self._threads, partial(self.sync.once, name, to=to), function, args
+        )
 
     reply = awaited(turn.Turn.reply)
     defer = awaited_to_end(turn.Turn.defer)

@@ -27,6 +27,9 @@ from botpost.store.database import Commit
 
 P = ParamSpec("P")
 
+_EFFECT_SECONDS = 10
+"""How long closing waits to record a side effect whose caller was cancelled."""
+
 
 def _session(
     session: actors.Orchestrator | actors.Assignment, threads: Threads
@@ -126,6 +129,7 @@ class Post(Operating[post.Post]):
             await self._threads.run(self._close, lambda _done: None)
 
     def _close(self) -> None:
+        wait(self._threads.effects.copy(), _EFFECT_SECONDS)
         wait(self._threads.unawaited.copy())
         self.sync.close()
         self._threads.shutdown(wait=False)

@@ -8,6 +8,7 @@ from contextvars import copy_context
 from threading import Thread
 from typing import Any
 
+from botpost.aio.bridge import Threads
 from botpost.errors import invalid
 
 
@@ -15,7 +16,9 @@ async def _awaited(result: Awaitable[Any]) -> Any:
     return await result
 
 
-async def run(once: Callable[..., Any], function: Callable[..., Any], args: Sequence[Any]) -> Any:
+async def run(
+    threads: Threads, once: Callable[..., Any], function: Callable[..., Any], args: Sequence[Any]
+) -> Any:
     """The thread is its own, because an effect may take long and may itself await the store."""
     if not callable(function):
         raise invalid("function", "must be callable")
@@ -35,4 +38,9 @@ async def run(once: Callable[..., Any], function: Callable[..., Any], args: Sequ
             done.set_exception(error)
 
     Thread(target=copy_context().run, args=(work,), name="botpost-once", daemon=True).start()
-    return await asyncio.wrap_future(done)
+    try:
+        return await asyncio.wrap_future(done)
+    except asyncio.CancelledError:
+        threads.effects.add(done)
+        done.add_done_callback(threads.effects.discard)
+        raise
