@@ -30,8 +30,9 @@ _MEASURE_SECONDS = 0.01
 """How often commits look at the length of the log."""
 _RETRY_BYTES = 2**18
 """While a reader keeps the log from restarting, it grows by this much between checkpoints."""
-_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2
-"""Each time that the log doubles, writes pause for readers: this long for each limit's worth."""
+_PAUSE_SECONDS, _PAUSE_BYTES = 0.1, 2**24
+"""Each time that the log doubles, writes pause for readers: this long for each so many bytes."""
+_LONGEST_PAUSE_SECONDS = 2
 _TRIES_A_PAUSE = 10
 
 _log = logging.getLogger("botpost.store")
@@ -258,7 +259,7 @@ class OpenFiles:
             if size < self._paused_at_bytes:
                 self._paused_at_bytes = 0
             pauses = size >= 2 * max(wal.LIMIT_BYTES, self._paused_at_bytes)
-            seconds = min(_PAUSE_SECONDS * size / wal.LIMIT_BYTES, self._longest_pause)
+            seconds = min(_PAUSE_SECONDS * max(size / _PAUSE_BYTES, 1), self._longest_pause)
             self._with_guard(self._checkpoint, wal.LIMIT_BYTES, seconds if pauses else 0)
             self._checkpointed_bytes = size
             if pauses:
