@@ -1,6 +1,6 @@
 """Facts and registers of the causation machine."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 
@@ -28,12 +28,3 @@ def deepest(positions: Iterable[Cause]) -> Cause:
 
 def hop(cause: Cause, limit: int) -> str:
     return "within" if cause.hop <= limit else "over"
-
-
-EFFECTS: dict[str, Callable[[Cause], Cause]] = {
-    "start_root": lambda _cause: ROOT,
-    "count_hop": lambda cause: cause._replace(hop=cause.hop + 1),
-    "mark_output": lambda cause: cause._replace(link="output"),
-    "mark_inferred": lambda cause: cause._replace(link="inferred"),
-    "mark_report": lambda cause: cause._replace(link="report"),
-}

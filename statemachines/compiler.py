@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from functools import cache, partial
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from zlib import crc32
 
 from transitions import EventData, Machine, State
 
 from botpost import spec
 from botpost.errors import Refused
-from botpost.statemachines.loader import Rule, SpecError, Table, read_table
+from botpost.statemachines.loader import Rule, SpecError, Table, check_wiring, read_table
 
 _NOT_TABLES = ("clauses", "invariants")
 
@@ -37,30 +37,63 @@ class Step:
     target: str
     effects: tuple[str, ...]
     outcome: str
+    outcomes: tuple[str, ...]
+    """All that its event declares."""
     refusal: str | None
+    reason: str | None
     advice: str
     """What to do about the refusal, or else the rule's reason."""
     acts: bool
     """Whether the step changes the state or has an effect."""
 
     def refused(self, **details: object) -> Refused:
-        return Refused(self.refusal or self.outcome, self.advice, rule=self.rule, **details)
+        code = self.refusal or self.reason or self.outcome
+        return Refused(code, self.advice, rule=self.rule, **details)
+
+    def means(self, outcome: str) -> bool:
+        """Whether it has this outcome. The table must know the word, or no rule ever would."""
+        if outcome not in self.outcomes:
+            event = self.rule.rpartition(".")[0]
+            raise SpecError(f"{event} must declare the outcome {outcome!r}, which the core reads")
+        return self.outcome == outcome
+
+
+class Impossible(SpecError):
+    """The core has reached a cell whose rule is marked `never`."""
+
+    def __init__(self, firing: str) -> None:
+        super().__init__(f"the spec says that this cannot happen: {firing}")
+        self.firing = firing
 
 
 class _Cells(dict[tuple[str, Any], Step]):
+    def __init__(self, event: str) -> None:
+        self.event = event
+        self.never: dict[tuple[str, Any], str] = {}
+
     def __missing__(self, cell: tuple[str, Any]) -> Step:
-        raise SpecError(f"the spec says that this cannot happen: {self.event} in {cell}")
+        if cell in self.never:
+            raise Impossible(f"{self.event}.{self.never[cell]} fired, from {cell[0]}")
+        raise SpecError(f"{self.event} has no such state or value of a fact: {cell}")
 
-    event: str
 
+class Lookup(NamedTuple):
+    """One event, compiled."""
 
-Lookup = tuple[Callable[[Mapping[str, str]], Any], _Cells]
+    table: str
+    initial: str
+    pick: Callable[[Mapping[str, str]], Any]
+    """Gives the values of the event's facts, as `cells` has them."""
+    cells: _Cells
+    effects: Mapping[str, tuple[str, frozenset[str]]]
+    """For each effect, its full name and the events that it may fire."""
 
 
 class Spec(dict[str, Lookup]):
     """The tables, and for each `machine.event` its lookup, compiled on first use."""
 
     def __init__(self, tables: Mapping[str, Table]) -> None:
+        check_wiring(tables)
         self.tables = tables
         self.rules = {
             f"{machine}.{event}.{name}": rule
@@ -84,8 +117,8 @@ class Spec(dict[str, Lookup]):
         return self[key]
 
     def step(self, event: str, state: str, facts: Mapping[str, str]) -> Step:
-        pick, cells = self[event]
-        return cells[state, pick(facts)]
+        lookup = self[event]
+        return lookup.cells[state, lookup.pick(facts)]
 
 
 def spec_folder() -> Path:
@@ -131,18 +164,20 @@ def _compile(machine: str, table: Table, event: str) -> Lookup:
         )
     names = table.events[event].facts
     pick = itemgetter(*names) if names else lambda _facts: None
-    cells = _Cells()
-    cells.event = f"{machine}.{event}"
+    cells = _Cells(f"{machine}.{event}")
     for cell in table.cells(event):
         runner.set_state(cell.state)
         runner.dispatch("fire", cell.facts)
         name = fired.pop()
         rule = table.on[event][name]
-        if not rule.never:
+        if rule.never:
+            cells.never[cell.state, pick(cell.facts)] = name
+        else:
             target = runner.get_model_state(runner).name
             step = _step(f"{machine}.{event}.{name}", table, rule, cell.state, str(target))
             cells[cell.state, pick(cell.facts)] = step
-    return pick, cells
+    effects = {n: (f"{machine}.{n}", frozenset(e.fires)) for n, e in table.effects.items()}
+    return Lookup(machine, table.initial, pick, cells, effects)
 
 
 def _step(name: str, table: Table, rule: Rule, source: str, target: str) -> Step:
@@ -153,7 +188,9 @@ def _step(name: str, table: Table, rule: Rule, source: str, target: str) -> Step
         target=target,
         effects=rule.do,
         outcome=rule.outcome or ("refused" if rule.refuse else ""),
+        outcomes=table.events[name.split(".")[1]].outcomes,
         refusal=rule.refuse,
-        advice=table.refusals[rule.refuse] if rule.refuse else rule.why,
+        reason=rule.reason,
+        advice=(table.refusals | table.reasons).get(rule.refuse or rule.reason or "", rule.why),
         acts=bool(rule.do) or source != target,
     )

@@ -20,8 +20,8 @@ class Content(NamedTuple):
     files: str | None = None
     """A JSON list of descriptors."""
 
-    def digest(self) -> str:
-        return digest(*self)
+    def hash(self) -> str:
+        return hash_of(*self)
 
     def mentioned(self) -> tuple[str, ...]:
         return tuple(json.loads(self.mentions)) if self.mentions else ()
@@ -30,7 +30,7 @@ class Content(NamedTuple):
         return tuple(File(**fields) for fields in json.loads(self.files)) if self.files else ()
 
 
-def digest(*fields: object) -> str:
+def hash_of(*fields: object) -> str:
     return blake2b(json.dumps(fields).encode(), digest_size=16).hexdigest()
 
 

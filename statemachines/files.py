@@ -3,11 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from botpost.events import File
 from botpost.results import Attachment
-from botpost.statemachines.content import digest
+from botpost.statemachines.content import hash_of
 
 _FILE_ID = re.compile(r"f([1-9][0-9]{0,17})-[0-9a-f]{12}")
 _REORDERING = frozenset("\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
@@ -17,7 +18,7 @@ _SUFFIX_CHARACTERS = 16
 
 def file_id(source: int, file: File) -> str:
     """What a model sees. It is the same in every revision that lists the file."""
-    return f"f{source}-{digest(source, file.id, file.key)[:12]}"
+    return f"f{source}-{hash_of(source, file.id, file.key)[:12]}"
 
 
 def source_of(file_id: str) -> int | None:
@@ -31,7 +32,7 @@ def attachments(source: int, files: Iterable[File]) -> tuple[Attachment, ...]:
 
 def identity(fingerprint: str, conversation: str, message: str | None, file: File) -> str:
     """Names the bytes, whichever source leads to them."""
-    return digest(fingerprint, conversation, file.message or message, file.id, file.key)
+    return hash_of(fingerprint, conversation, file.message or message, file.id, file.key)
 
 
 def selection_id(turn: int, name: str, sha256: str) -> str:
@@ -40,7 +41,7 @@ def selection_id(turn: int, name: str, sha256: str) -> str:
 
 
 def seal(name: str, sha256: str) -> str:
-    return digest(name, sha256)
+    return hash_of(name, sha256)
 
 
 def safe_name(name: str) -> str:
@@ -54,3 +55,12 @@ def safe_name(name: str) -> str:
     suffix = suffix if len(suffix) <= _SUFFIX_CHARACTERS else ""
     stem = last.removesuffix(suffix).encode()[: _NAME_BYTES - len(suffix.encode())]
     return stem.decode(errors="ignore") + suffix
+
+
+CONVERSATIONS = "conversations"
+
+
+class Workspace(NamedTuple):
+    folder: Path
+    own: Path = Path()
+    """Relative to it: where the files of one conversation are saved."""

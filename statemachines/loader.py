@@ -46,6 +46,8 @@ class Rule(_Part):
     do: Names = ()
     outcome: str | None = None
     refuse: str | None = None
+    reason: str | None = None
+    """A code that explains the outcome. Unlike `refuse`, it stops nothing."""
     never: bool = False
     cite: Names = Field(min_length=1)
     why: str = ""
@@ -57,6 +59,20 @@ class Rule(_Part):
 class EventSpec(_Part):
     about: str
     facts: Names = ()
+    outcomes: Names = ()
+    feeds: str | None = None
+    """`table.fact`, if the outcome is that fact's value."""
+
+
+class Effect(_Part):
+    about: str
+    fires: Names = ()
+    """The events, as `table.event`, that its code may fire."""
+
+
+_Effect = Annotated[
+    Effect, BeforeValidator(lambda value: {"about": value} if isinstance(value, str) else value)
+]
 
 
 class Table(_Part):
@@ -64,8 +80,10 @@ class Table(_Part):
     initial: str = ANY
     states: dict[str, str] = {ANY: "A decision keeps no state."}
     facts: dict[str, dict[str, str]] = {}
-    effects: dict[str, str] = {}
+    effects: dict[str, _Effect] = {}
     refusals: dict[str, str] = {}
+    reasons: dict[str, str] = {}
+    """The codes for `reason`, other than those that are also refusals."""
     events: dict[str, EventSpec]
     on: dict[str, dict[str, Rule]]
 
@@ -91,7 +109,7 @@ def read_table(path: Path) -> Table:
 
 
 def check_table(name: str, table: Table) -> Table:
-    problems = list(_undeclared(table)) or list(_gaps_and_overlaps(table))
+    problems = [*_undeclared(table), *_contradictions(table)] or list(_gaps_and_overlaps(table))
     if problems:
         more = f" (and {len(problems) - 1} more)" if problems[1:] else ""
         raise SpecError(f"{name}.toml: {problems[0]}{more}")
@@ -111,6 +129,8 @@ def _undeclared(table: Table) -> Iterator[str]:
                 (where, "state", (*rule.sources, rule.to), table.states),
                 (where, "effect", rule.do, table.effects),
                 (where, "refusal", (rule.refuse,), table.refusals),
+                (where, "reason", (rule.reason,), table.refusals | table.reasons),
+                (where, "outcome of this event", (rule.outcome,), declared.outcomes),
                 (where, "fact of this event", tuple(rule.when), declared.facts),
                 *(
                     (where, f"value of {f}", v, table.facts.get(f, {}))
@@ -119,6 +139,33 @@ def _undeclared(table: Table) -> Iterator[str]:
             ]
     for where, kind, used, known in uses:
         yield from (f"{where}: {n!r} is no declared {kind}" for n in used if n and n not in known)
+
+
+def _contradictions(table: Table) -> Iterator[str]:
+    for event, declared in table.events.items():
+        for name, rule in table.on.get(event, {}).items():
+            where = f"on.{event}.{name}"
+            if rule.refuse and (rule.to or rule.do or rule.outcome or rule.reason):
+                yield f"{where}: a refusal changes nothing, so it has no to, do, outcome or reason"
+            if declared.feeds and not (rule.outcome or rule.refuse or rule.never):
+                yield f"{where}: it needs an outcome, because that is the fact {declared.feeds}"
+
+
+def check_wiring(tables: Mapping[str, Table]) -> None:
+    """What one table says of another must be there. A table that is absent is not looked into."""
+    for name, table in tables.items():
+        for effect, declared in table.effects.items():
+            for other, _, event in (fired.partition(".") for fired in declared.fires):
+                if other in tables and event not in tables[other].events:
+                    raise SpecError(
+                        f"{name}.toml: effects.{effect}: {other} has no event {event!r}"
+                    )
+        for event, given in table.events.items():
+            other, _, fact = (given.feeds or "").partition(".")
+            for outcome in given.outcomes if other in tables else ():
+                if outcome not in tables[other].facts.get(fact, ()):
+                    problem = f"{outcome!r} is no value of the fact {given.feeds}"
+                    raise SpecError(f"{name}.toml: events.{event}: {problem}")
 
 
 def _gaps_and_overlaps(table: Table) -> Iterator[str]:

@@ -8,13 +8,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from botpost.errors import Refused, invalid
+from botpost.statemachines import repairs
 from botpost.store import schema
-from botpost.store.commands import folders, repairs
+from botpost.store.commands import folders
 from botpost.store.database import Database
 from botpost.store.engines.postgres import LOCK_STORE, STATEMENTS, Driver, Postgres
 from botpost.store.engines.sqlite import Sqlite
 from botpost.store.jobs import Job
-from botpost.store.transaction import Tx
+from botpost.store.transaction import SqlTx
 
 import psycopg  # isort: skip (after the engine, which says how to install it)
 
@@ -61,7 +62,7 @@ def copy_store(
     return counts
 
 
-def _move(tx: Tx, path: Path, target: Postgres, progress: Progress | None) -> dict[str, int]:
+def _move(tx: SqlTx, path: Path, target: Postgres, progress: Progress | None) -> dict[str, int]:
     try:
         target.prepare(create=True)
         with target.open() as driver, driver.transaction():
@@ -90,7 +91,7 @@ def _clear(driver: Driver, target: Postgres) -> None:
             raise Refused("store-not-empty", advice, url=target.name)
 
 
-def _copy_tables(tx: Tx, driver: Driver, progress: Progress | None) -> dict[str, int]:
+def _copy_tables(tx: SqlTx, driver: Driver, progress: Progress | None) -> dict[str, int]:
     execute, done = tx.connection.cursor.execute, 0
     total = sum(execute(f"SELECT count(*) FROM {_quote(t.name)}").fetchone()[0] for t in TABLES)
 

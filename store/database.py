@@ -19,21 +19,24 @@ from typing import Any, TypeVar
 from botpost.errors import Refused
 from botpost.policy import Policy
 from botpost.results import Ingested
+from botpost.statemachines import restoring
 from botpost.statemachines.compiler import Step
-from botpost.store import locks
-from botpost.store.commands import backups, opening
-from botpost.store.directory import Directory
-from botpost.store.engines.base import Connection, Engine, Scope, closed, forked
+from botpost.statemachines.directory import Directory
+from botpost.statemachines.run import Cache
+from botpost.store import locks, preloading
+from botpost.store.commands import opening, preloads
+from botpost.store.engines.base import Connection, Engine, closed, forked
 from botpost.store.jobs import Job, run, scope_of
 from botpost.store.queueing import Jobs, WriterThread
 from botpost.store.readers import Readers, Session, at_a_glance
+from botpost.store.rows import OutOfScope
 from botpost.store.statements import Statement
-from botpost.store.transaction import Cache, OutOfScope, Setting, Tx
+from botpost.store.transaction import Setting, SqlTx
 
 T = TypeVar("T")
 
 _RECENT_ANSWERS = 50_000
-_EVEN_IF_RETIRED = (opening.begin_use, backups.assume_restored)
+_EVEN_IF_RETIRED = (opening.begin_use, restoring.assume_restored)
 
 _log = logging.getLogger("botpost.store")
 
@@ -58,7 +61,7 @@ def _retired(successor: str) -> Refused:
 
 def _restored_copy(engine: Engine, setting: Setting, policy: Policy | None) -> Connection:
     connection = engine.private_copy()
-    tx = Tx(connection, Cache(), setting, connection.begin(None))
+    tx = SqlTx(connection, Cache(), setting, connection.begin(None))
     opening.begin_use(tx, policy)
     tx.flush()
     connection.commit(())
@@ -135,7 +138,7 @@ class Database:
     def _on_snapshot(self, reader: Session, query: Callable[..., T], args: tuple[Any, ...]) -> T:
         (connection, cache), tx = reader, None
         try:
-            tx = Tx(connection, cache, self.setting, connection.begin_read())
+            tx = SqlTx(connection, cache, self.setting, connection.begin_read(), writing=False)
             self.policy = tx.policy
             return query(tx, *args)
         finally:
@@ -239,19 +242,21 @@ class Database:
             return ()
         return (Commit(tx.signals, tx.fired, time.perf_counter() - started),)
 
-    def _begin(self, jobs: Jobs) -> Tx:
+    def _begin(self, jobs: Jobs) -> SqlTx:
         if self._writer is None:
             if self._is_backup:
                 self.engine.put_to_use()
             self._writer = self.engine.connect(), Cache()
         connection, cache = self._writer
-        scope: tuple[Scope, Collection[str]] = (None, ())
-        if connection.remote:  # a local file has one lock, and reading ahead gains nothing
-            scope = scope_of(jobs)
-            for job in jobs:
-                if job.foresee:
-                    job.foresee(connection, cache, *job.args)
-        return Tx(connection, cache, self.setting, connection.begin(*scope))
+        if not connection.remote:  # a local file has one lock, and reading ahead gains nothing
+            return SqlTx(connection, cache, self.setting, connection.begin(None))
+        plans = ((preloads.FOR_JOB.get(job.command), job.args) for job in jobs)
+        wanted = list(filter(None, (plan(cache, *args) for plan, args in plans if plan)))
+        preloading.request(connection, wanted)
+        epoch = connection.begin(*scope_of(jobs))
+        tx = SqlTx(connection, cache, self.setting, epoch)
+        preloading.take_in(connection, tx.stored, wanted)
+        return tx
 
     def _roll_back(self) -> None:
         if self._writer:
@@ -277,7 +282,7 @@ class Database:
     def _forget(self) -> None:
         self.recent, self.less_recent = {}, {}
 
-    def _remember(self, tx: Tx) -> None:
+    def _remember(self, tx: SqlTx) -> None:
         self.policy = tx.policy
         if (epoch := (tx.epoch, tx.connection.session)) != self._epoch:
             self._epoch, self.recent, self.less_recent = epoch, {}, {}

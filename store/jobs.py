@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from botpost.errors import Refused
 from botpost.store.engines.base import Scope
-from botpost.store.transaction import Tx
+from botpost.store.transaction import SqlTx
 
 T = TypeVar("T")
 
@@ -13,8 +13,6 @@ _SKIPPED = object()
 
 
 class Job(Generic[T]):
-    foresee: Callable[..., None] | None = None
-    """Tells a remote connection what the command will read. It gets the command's arguments."""
     outcome: Any
     """All that a run leaves on the job. A job can run again, and each run replaces it."""
     report: Callable[[list["Job[Any]"]], None]
@@ -67,16 +65,19 @@ def scope_of(jobs: list[Job[Any]]) -> tuple[Scope, Collection[str]]:
     return awaited, tried - awaited
 
 
-def run(tx: Tx, job: Job[Any]) -> None:
-    """A refusal that wrote nothing leaves the transaction fit for the other jobs."""
+def run(tx: SqlTx, job: Job[Any]) -> None:
+    """A refusal drops the job's changes, and so leaves the transaction fit for the others."""
     locked = tx.connection.locked
     if job.skip_locked and locked is not None and any(c not in locked for c in job.scope or ()):
         job.outcome = _SKIPPED
         return
-    writes, tx.operator = tx.writes, job.operator
+    writes, fired, tx.operator = tx.stored.writes, len(tx.fired), job.operator
     try:
         job.outcome = job.command(tx, *job.args)
     except Refused as refusal:
-        if tx.writes != writes:
+        if tx.stored.writes != writes:  # set-up and batches write as they go
             raise
+        tx.discard()
+        tx.fired[fired:] = [step for step in tx.fired[fired:] if not step.acts]
         job.outcome = refusal
+    tx.release()

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from botpost.errors import Refused
+from botpost.statemachines.run import Cache
 from botpost.store.engines.base import Connection, Engine, closed
 from botpost.store.locks import Lock
 from botpost.store.statements import Statement
-from botpost.store.transaction import Cache
 
 T = TypeVar("T")
 

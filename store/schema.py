@@ -27,7 +27,7 @@ Time: sa.Double[float] = sa.Double()
 Text = sa.Text()
 
 
-def one_of(column: Any, *values: str) -> sa.ColumnElement[bool]:
+def one_of(column: Any, *values: object) -> sa.ColumnElement[bool]:
     """Spelled with OR: SQLite matches that to partial indexes, and builds no table to check it."""
     return sa.or_(*(column == value for value in values))
 
@@ -276,8 +276,6 @@ placement = _table(
     sa.Index("placement_order", "channel", "id"),
 )
 
-REJECTED_NAME = 128
-"""How much of a conversation's name a rejection keeps: PostgreSQL indexes 2,704 bytes a row."""
 rejection = _table(
     "rejection",
     _key("native_id", Text),
@@ -408,7 +406,7 @@ intent = _table(
     _ref("bot", "actor"),
     _ref("conversation"),
     _ref("turn", nullable=True),
-    _ref("source", "event", nullable=True),  # whose Reply Route it takes; none for a post
+    _ref("source", "event", nullable=True),  # the last that it answers; none for a post
     sa.Column("slot", Text),
     sa.Column("request", Text),
     _must("digest", Text),
@@ -427,6 +425,9 @@ intent = _table(
     sa.Column("due_at", Time),  # none while it waits behind another send
     sa.Column("deadline", Time),
     _zero("lease_seconds", Time),  # of the latest attempt
+    sa.Column("kind", Text, nullable=False, server_default="reply"),  # or `post`
+    sa.Column("target", Int),  # the message that it is addressed to; none for a post
+    _zero("not_before", Time),  # no attempt begins earlier
 )
 INTENT_IS_LIVE = intent.c.deadline.is_not(None)
 """True of `pending` and `in-flight`: the sends that hold their conversation's order."""
@@ -538,3 +539,5 @@ journal = _table(
     sa.Column("detail", Text),
     sa.Index("journal_subject", "subject", "kind"),
 )
+
+TABLES = metadata.tables

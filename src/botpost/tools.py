@@ -29,7 +29,7 @@ from botpost.results import Published, Queued, Source
 from botpost.statemachines.content import check_id
 from botpost.store import schema
 from botpost.store.queries import messages as queries
-from botpost.store.transaction import Tx
+from botpost.store.transaction import SqlTx
 
 Arguments = Mapping[str, Any] | str
 """As a model SDK gives them: parsed, or still JSON."""
@@ -297,13 +297,13 @@ def _offered(handle: object, whole_inbox: bool) -> list[type[_Call]]:
     return [tool for tool in offered if tool not in (_Reply, _Import, _ReplyFile)]
 
 
-def _can_reply(tx: Tx, turn: Turn) -> bool:
+def _can_reply(tx: SqlTx, turn: Turn) -> bool:
     return not turn.account or tx.directory.binding(turn.account).capabilities.reply == "supported"
 
 
-def _file_tools(tx: Tx, turn: Turn) -> list[type[_Call]]:
+def _file_tools(tx: SqlTx, turn: Turn) -> list[type[_Call]]:
     """Offering a tool authorizes nothing: each call is checked when it is made."""
-    if not tx.get(schema.workspace, bot=tx.directory.actor(turn.bot, "bot").id):
+    if not tx.lookup(schema.workspace, bot=tx.directory.actor(turn.bot, "bot").id):
         return []
     if turn.account is None:  # in a Channel, a file came through some account, and none can go
         return [_Save] if any(source.files for source in turn.messages) else []

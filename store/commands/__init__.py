@@ -1,8 +1,5 @@
-"""Commands: functions of a transaction that measure facts, look up a rule and apply its effects.
+"""What the store adds to the core: ingress in batches, its short cuts, and the work that is SQL.
 
-A command may be run again after a rollback, so it touches nothing but the transaction. To refuse
-and leave nothing behind it raises `Refused`; to commit its work and still refuse, it returns one.
-
-One message's path: `ingress` → `revisions` → `admission` → `attention`, then `turns` → `replies` →
-`outbox` → `dispatch` → `echoes`.
+Most jobs are functions of the core, which `store.jobs` runs as they are. `preloads` says what to
+fetch for them. Set-up, finding due work and choosing what to purge are written in SQL.
 """

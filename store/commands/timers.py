@@ -1,16 +1,15 @@
-"""What the passing of time does, and what a clock that jumps back must not do."""
+"""Whether time has passed a deadline, and what a clock that jumps back must not do."""
 
 from typing import Any
 
 import sqlalchemy as sa
 
+from botpost.statemachines import sweeping
 from botpost.store import schema
-from botpost.store.commands import echoes, outbox, turns
-from botpost.store.records import Echo, TurnRow
+from botpost.store.rows import search
 from botpost.store.statements import param
-from botpost.store.transaction import Tx
+from botpost.store.transaction import SqlTx
 
-_SWEPT_AT_ONCE = 200
 _TIMERS = (
     (schema.intent, "deadline"),
     (schema.intent, "due_at"),
@@ -23,37 +22,14 @@ _TIMERS = (
 intent = schema.intent.c
 
 
-def _overdue(table: sa.Table, deadline: str) -> Any:
-    return table.select().where(table.c[deadline] <= param("now")).limit(_SWEPT_AT_ONCE)
+def _overdue() -> Any:
+    any_of = (search(index, [param("now")]).order_by(None).exists() for index in sweeping.OVERDUE)
+    return sa.select(sa.or_(*any_of).label("found"))
 
 
-def _overdue_sends() -> Any:
-    return _overdue(schema.intent, "deadline")
-
-
-def _overdue_echoes() -> Any:
-    return _overdue(schema.echo, "deadline")
-
-
-def _lapsed_turns() -> Any:
-    return _overdue(schema.turn, "due_at").where(schema.turn.c.state == "running")
-
-
-def survey(tx: Tx) -> tuple[float, bool]:
-    """The time, and whether `sweep` has work."""
-    overdue = _overdue_sends, _overdue_echoes, _lapsed_turns
-    return tx.now, any(tx.first(query, now=tx.now) for query in overdue)
-
-
-def sweep(tx: Tx) -> None:
-    """Let time have its effects: silent attempts, old sends and echoes, and lapsed turns."""
-    for row in tx.all(_overdue_sends, now=tx.now):
-        send = outbox.load(tx, row.id)
-        outbox.fire(tx, send, "timeout", repeat=outbox.repeat(tx, send))
-    for row in tx.all(_overdue_echoes, now=tx.now):
-        echoes.expire(tx, Echo.of(row))
-    for row in tx.all(_lapsed_turns, now=tx.now):
-        turns.setback(tx, TurnRow.of(row), "lapse")
+def survey(tx: SqlTx) -> tuple[float, bool]:
+    """The time, and whether `sweeping.sweep` has work."""
+    return tx.now, bool(tx.all(_overdue, now=tx.now)[0].found)
 
 
 def _far_off(table: sa.Table, timer: str) -> Any:
@@ -80,7 +56,7 @@ def _reset(table: sa.Table, timer: str) -> Any:
     return table.update().where(_far_off(table, timer)).values({timer: 0})
 
 
-def _horizon(tx: Tx) -> dict[str, float]:
+def _horizon(tx: SqlTx) -> dict[str, float]:
     """No timer is ever set this far ahead, unless the clock has since jumped back.
 
     A lease is judged by the length that it was given, whatever the Policy says now.
@@ -93,13 +69,13 @@ def _horizon(tx: Tx) -> dict[str, float]:
     return {"now": tx.now, "horizon": tx.now + 2 * max(waits), "expiry": policy.send_expiry_seconds}
 
 
-def needs_rewind(tx: Tx) -> bool:
+def needs_rewind(tx: SqlTx) -> bool:
     """Reads every open timer, so ask only at the start and after the clock has gone back."""
     horizon = _horizon(tx)
-    return any(tx.first((_find, *timer), **horizon) for timer in _TIMERS)
+    return any(tx.top((_find, *timer), **horizon) for timer in _TIMERS)
 
 
-def rewind(tx: Tx) -> None:
+def rewind(tx: SqlTx) -> None:
     """Such timers fall due now. That is always safe: it is what a jump forward would do."""
     horizon = _horizon(tx)
     for timer in _TIMERS:

@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from botpost.errors import Refused
+from botpost.statemachines.rows import Scope as Scope
 from botpost.store.locks import Lock, plain_lock
 from botpost.store.statements import Statements
-
-Scope = Collection[str] | None
-"""The native conversations that a command may change. None means anything."""
 
 
 def closed() -> Refused:
@@ -39,6 +37,9 @@ class Connection(ABC):
     retired: str | None = None
     """Where the store was copied to, as the open transaction sees it."""
 
+    expected: Sequence[list[tuple[Any, ...]]] = ()
+    """The rows of each query that `expect` was given."""
+
     @abstractmethod
     def begin(self, scope: Scope, unless_locked: Collection[str] = ()) -> int:
         """Lock the scope against other writers, and return the store's epoch.
@@ -57,6 +58,10 @@ class Connection(ABC):
     def next_event_id(self) -> int:
         """Within one conversation, ids rise in the order of their commits."""
 
+    def next_id(self, table: str) -> int:
+        """An id that no stored row has. Until a row is added, it may be given again."""
+        return int(self.cursor.execute(f"SELECT max(id) FROM {table}").fetchone()[0] or 0) + 1
+
     def reserve_event_ids(self, count: int) -> None:  # noqa: B027
         """A batch is about to ask for this many, at most. A remote database gets them at once."""
 
@@ -70,8 +75,9 @@ class Connection(ABC):
         rows: list[tuple[Any, ...]] = self.cursor.execute(sql, params).fetchall()
         return rows
 
-    def expect(self, statement: Hashable, params: tuple[Any, ...]) -> None:  # noqa: B027
-        """The next transaction will likely `fetch_each` this, so `begin` may bring it along."""
+    def expect(self, statement: Hashable, params: Any) -> None:
+        """Have the next `begin` run this query too, once it holds its locks."""
+        raise NotImplementedError
 
     @abstractmethod
     def commit(self, signals: Collection[str]) -> None: ...

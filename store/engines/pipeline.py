@@ -78,21 +78,13 @@ class Pipeline:
         self._queued: list[tuple[str, Params]] = []
         self._results: list[PGresult] = []
         self._unread_syncs = 0
-        self.read_ahead: dict[tuple[str, Any], list[tuple[Any, ...]]] = {}
-        """Rows that were fetched early. They stand until anything is written."""
 
     def execute(self, sql: str, params: Params = ()) -> Self:
-        self._note(sql)
         self._queued.append((sql, params))
         return self
 
     def executemany(self, sql: str, rows: Iterable[Params]) -> None:
-        self._note(sql)
         self._queued += [(sql, params) for params in rows]
-
-    def _note(self, sql: str) -> None:
-        if self.read_ahead and not sql.startswith("SELECT"):
-            self.read_ahead = {}
 
     def fetchall(self) -> list[tuple[Any, ...]]:
         return self.rows(self.results()[-1])
@@ -130,7 +122,7 @@ class Pipeline:
 
     def abandon(self) -> None:
         """Drop what is queued and roll back, without waiting to hear of it."""
-        self._queued, self.read_ahead = [], {}
+        self._queued = []
         try:
             self._wire.send_query_params(b"ROLLBACK", None)
             self._sync()

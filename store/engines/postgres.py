@@ -108,7 +108,7 @@ class PostgresConnection(Connection):
         self._engine = engine
         self._now = 0.0
         self._open = False
-        self._expected: list[tuple[str, tuple[Any, ...]]] = []
+        self._expected: list[tuple[str, Any]] = []
         self._event_ids: deque[int] = deque()
         self._reserved = 0
         self._connect()
@@ -155,7 +155,7 @@ class PostgresConnection(Connection):
         )
         return int(epoch)
 
-    def expect(self, statement: Hashable, params: tuple[Any, ...]) -> None:
+    def expect(self, statement: Hashable, params: Any) -> None:
         self._expected.append((self.statements[statement].sql, params))
 
     def begin(self, scope: Scope, unless_locked: Collection[str] = ()) -> int:
@@ -185,11 +185,14 @@ class PostgresConnection(Connection):
         self.locked = None if scope is None else {*scope, *won}
         epoch, self._now, event_id = self._engine.check(next(found))
         self._event_ids, self._reserved = deque((event_id,)), 0
-        cursor.read_ahead = dict(zip(expected, found, strict=True))
+        self.expected = list(found)
         return int(epoch)
 
     def now(self) -> float:
         return self._now
+
+    def next_id(self, table: str) -> int:
+        return int(self.cursor.execute(f"SELECT nextval('{table}_id_seq')").fetchall()[0][0])
 
     def reserve_event_ids(self, count: int) -> None:
         self._reserved = count
@@ -206,8 +209,6 @@ class PostgresConnection(Connection):
     def fetch_each(self, sql: str, each: Sequence[Any]) -> list[list[Any]]:
         if not each:
             return []
-        if (ahead := self.cursor.read_ahead) and all((sql, (*p,)) in ahead for p in each):
-            return [ahead[sql, params] for params in each]
         self.cursor.executemany(sql, each)
         return [self.cursor.rows(result) for result in self.cursor.results()[-len(each) :]]
 

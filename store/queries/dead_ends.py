@@ -8,14 +8,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from botpost.findings import DeadEnd, Remedy
+from botpost.statemachines import chains, fence, notices, outbox
+from botpost.statemachines.directory import EVERY, LOCAL, Binding
+from botpost.statemachines.repairs import DISMISSED
 from botpost.store import schema
-from botpost.store.commands import chains, fence, notices, outbox
-from botpost.store.commands.repairs import DISMISSED
-from botpost.store.directory import EVERY, LOCAL, Binding
 from botpost.store.queries import entries, lookup
 from botpost.store.queries.sends import rule_name
 from botpost.store.statements import Row, Statement, param
-from botpost.store.transaction import Tx
+from botpost.store.transaction import SqlTx
 
 attention, chain, event = schema.attention.c, schema.chain.c, schema.event.c
 intent, place, journal = schema.intent.c, schema.conversation.c, schema.journal.c
@@ -28,24 +28,26 @@ def _remedy(does: str, *command: object) -> Remedy:
     return Remedy(does, tuple(map(str, command)))
 
 
-def _dead_end(tx: Tx, kind: str, id: int, reason: str, *remedies: Remedy, bot: int = 0) -> DeadEnd:
+def _dead_end(
+    tx: SqlTx, kind: str, id: int, reason: str, *remedies: Remedy, bot: int = 0
+) -> DeadEnd:
     row = chains.event(tx, id)
     name = tx.directory.actors[bot].name if bot else None
     where = lookup.where(tx, row.conversation)
     return DeadEnd(kind, reason, remedies, id, *where, name, row.received_at)
 
 
-def _owner(tx: Tx, conversation: int) -> Binding | None:
+def _owner(tx: SqlTx, conversation: int) -> Binding | None:
     return tx.directory.owners.get(tx.one(schema.conversation, id=conversation).account)
 
 
-def _refresh(tx: Tx, conversation: int, id: int) -> list[Remedy]:
+def _refresh(tx: SqlTx, conversation: int, id: int) -> list[Remedy]:
     binding = _owner(tx, conversation)
     can = binding and binding.capabilities.fetch == "supported"
     return [_remedy("fetch it from the provider", "refresh", f"{lookup.OURS}{id}")] if can else []
 
 
-def _reauthorize(tx: Tx, bot: int, conversation: Row, kind: str = "receive") -> Iterator[Remedy]:
+def _reauthorize(tx: SqlTx, bot: int, conversation: Row, kind: str = "receive") -> Iterator[Remedy]:
     """What has to come first, because the bot may not speak there now."""
     actor, binding = tx.directory.actors[bot], tx.directory.voices.get((conversation.account, bot))
     if not actor.active:
@@ -66,10 +68,10 @@ def _last_turn_note() -> Any:
     return schema.journal.select().where(*of_turn).order_by(journal.id.desc()).limit(1)
 
 
-def why_parked(tx: Tx, row: Row) -> str:
+def why_parked(tx: SqlTx, row: Row) -> str:
     """Where its turn parked it, the turn's own end says more than the message's rule."""
     rule = tx.spec.rules.get(rule_name(tx, row.rule))
-    note = rule and not rule.why and tx.first(_last_turn_note, message=row.message, bot=row.bot)
+    note = rule and not rule.why and tx.top(_last_turn_note, message=row.message, bot=row.bot)
     if not note:
         return entries.why(tx, row.rule)
     detail = f" ({note.detail})" if note.detail else ""
@@ -79,7 +81,7 @@ def why_parked(tx: Tx, row: Row) -> str:
 # One of each kind.
 
 
-def of_attention(tx: Tx, row: Row) -> DeadEnd | None:
+def of_attention(tx: SqlTx, row: Row) -> DeadEnd | None:
     bot = f"--bot={tx.directory.actors[row.bot].name}"
     leave = _remedy("leave it unanswered", "dismiss", row.message, bot)
     if row.state == "limited":
@@ -96,7 +98,7 @@ def of_attention(tx: Tx, row: Row) -> DeadEnd | None:
     return _dead_end(tx, "parked", row.message, reason, *first, again, leave, *last, bot=row.bot)
 
 
-def _map_sender(tx: Tx, row: Row) -> Iterator[Remedy]:
+def _map_sender(tx: SqlTx, row: Row) -> Iterator[Remedy]:
     message = chains.event(tx, row.message)
     if not message.actor and (binding := _owner(tx, message.conversation)):
         does = "if its sender is a ticket bot or the like, let each of its messages begin a chain"
@@ -108,14 +110,14 @@ def _map_sender(tx: Tx, row: Row) -> Iterator[Remedy]:
         yield _remedy(does, "map-sender", *who)
 
 
-def of_notice(tx: Tx, row: Row) -> DeadEnd:
+def of_notice(tx: SqlTx, row: Row) -> DeadEnd:
     clear = _remedy("it has been seen to", "clear", row.id)
     where = lookup.account_name(tx, row.account), row.conversation or EVERY
     bot = tx.directory.actors[row.bot].name if row.bot else None
     return DeadEnd(row.kind, row.reason, (clear,), row.message, *where, bot, row.at, row.id)
 
 
-def of_conflict(tx: Tx, row: Row) -> DeadEnd:
+def of_conflict(tx: SqlTx, row: Row) -> DeadEnd:
     heads = chains.heads(chains.load(tx, row.conversation, row.native_id))
     choices = [_remedy(f"make edit {h.event} current", "choose", h.event) for h in heads]
     reason = tx.spec.tables["revision"].states["conflict"]
@@ -123,14 +125,14 @@ def of_conflict(tx: Tx, row: Row) -> DeadEnd:
     return _dead_end(tx, "conflict", row.message, reason, *fetch, *choices)
 
 
-def of_early_edit(tx: Tx, row: Row) -> DeadEnd:
+def of_early_edit(tx: SqlTx, row: Row) -> DeadEnd:
     reason = "An edit mentions the bot, and its original has not arrived."
     leave = _remedy("leave it; the original still wakes the bot", "dismiss", row.id)
     fetch = _refresh(tx, row.conversation, row.id)
     return _dead_end(tx, "unresolved-edit", row.id, reason, *fetch, leave)
 
 
-def of_send(tx: Tx, row: Row) -> DeadEnd | None:
+def of_send(tx: SqlTx, row: Row) -> DeadEnd | None:
     give_up = _remedy("give it up", "abandon", row.id)
     if row.state == "pending" and (row.reason or "").startswith(_FETCH_FAILED):
         source = row.source and chains.event(tx, row.source)
@@ -146,21 +148,20 @@ def of_send(tx: Tx, row: Row) -> DeadEnd | None:
     )
 
 
-def _resend(tx: Tx, row: Row) -> Iterator[Remedy]:
+def _resend(tx: SqlTx, row: Row) -> Iterator[Remedy]:
     """Offered only where the fence and the slots would allow it."""
     send = outbox.load(tx, row.id)
-    send.intent.epoch = tx.epoch
-    verdict = fence.check(tx, send).outcome
+    verdict = fence.check(tx, send, afresh=True).outcome
     tx.fired.clear()  # it was only asked, so listeners do not hear of it
     if verdict in ("changed", "unavailable") or set(outbox.holders(tx, send)) - {None, row.id}:
         return
     if verdict == "revoked":
-        yield from _reauthorize(tx, row.bot, send.conversation, "receive" if row.source else "post")
+        yield from _reauthorize(tx, row.bot, send.conversation, fence.grant_for(row.kind))
     risk = "; it may then arrive twice" if row.state == "unknown" else ""
     yield _remedy(f"send it again{risk}", "resend", row.id)
 
 
-def of_pause(tx: Tx, row: Row | None) -> DeadEnd:
+def of_pause(tx: SqlTx, row: Row | None) -> DeadEnd:
     """Of one conversation, or with None of the whole store."""
     if row is None:
         resume = _remedy("let turns and sends go on", "resume")
@@ -172,7 +173,7 @@ def of_pause(tx: Tx, row: Row | None) -> DeadEnd:
     return DeadEnd("paused", "It is paused.", (resume,), None, account, row.name)
 
 
-def _suspensions(tx: Tx) -> Iterator[DeadEnd]:
+def _suspensions(tx: SqlTx) -> Iterator[DeadEnd]:
     """A plain restore would also undo what an operator revoked."""
     for binding in tx.directory.bindings.values():
         if binding.suspended:
@@ -265,13 +266,13 @@ def _mention_of(binding: Binding) -> dict[str, Any]:
     return {"account": binding.account, "mention": json.dumps(binding.self_id)}
 
 
-def early_mention(tx: Tx, conversation: int, native_id: str) -> Row | None:
+def early_mention(tx: SqlTx, conversation: int, native_id: str) -> Row | None:
     binding = _owner(tx, conversation)
     key = {"conversation": conversation, "native_id": native_id}
-    return tx.first(_one_mentioning, **key, **_mention_of(binding)) if binding else None
+    return tx.top(_one_mentioning, **key, **_mention_of(binding)) if binding else None
 
 
-def listed(tx: Tx, limit: int) -> tuple[list[DeadEnd], list[str]]:
+def listed(tx: SqlTx, limit: int) -> tuple[list[DeadEnd], list[str]]:
     """At most `limit` of each kind, and the kinds that have more."""
 
     def rows(statement: Statement, **params: Any) -> list[Row]:
@@ -279,7 +280,7 @@ def listed(tx: Tx, limit: int) -> tuple[list[DeadEnd], list[str]]:
 
     owners = tx.directory.owners.values()
     early = [row for owner in owners for row in rows(_all_mentioning, **_mention_of(owner))]
-    kinds: dict[str, tuple[Callable[[Tx, Row], DeadEnd | None], list[Row]]] = {
+    kinds: dict[str, tuple[Callable[[SqlTx, Row], DeadEnd | None], list[Row]]] = {
         "paused": (of_pause, [None] * tx.directory.paused + rows(_paused)),
         **{state: (of_send, rows(_stuck(state))) for state in STUCK_SENDS},
         "fetch-failing": (of_send, rows(_unfetched)),

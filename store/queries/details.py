@@ -1,13 +1,13 @@
 """A source's detail view."""
 
 from botpost.results import Detail
+from botpost.statemachines import chains
 from botpost.store import schema
-from botpost.store.commands import chains
 from botpost.store.queries import messages
-from botpost.store.transaction import Tx
+from botpost.store.transaction import SqlTx
 
 
-def detail(tx: Tx, message: int) -> Detail:
+def detail(tx: SqlTx, message: int) -> Detail:
     row = chains.event(tx, message)
     place = tx.one(schema.conversation, id=row.conversation)
     binding = tx.directory.owners.get(place.account)

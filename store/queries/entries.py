@@ -9,7 +9,7 @@ from botpost.store import schema
 from botpost.store.queries.lookup import account_name
 from botpost.store.queries.sends import rule_name
 from botpost.store.statements import Row, param
-from botpost.store.transaction import Tx
+from botpost.store.transaction import SqlTx
 
 HOST = "host"
 """The name under which the host's own handle acts."""
@@ -17,17 +17,21 @@ HOST = "host"
 journal = schema.journal.c
 
 
-def why(tx: Tx, code: int) -> str:
+def why(tx: SqlTx, code: int) -> str:
     """The rule's own reason, or else what its refusal or the state that it leads to means."""
     name = rule_name(tx, code)
     rule = tx.spec.rules.get(name)
     if rule is None:
         return ""
     table = tx.spec.tables[name.partition(".")[0]]
-    return rule.why or table.refusals.get(rule.refuse or "") or table.states.get(rule.to or "", "")
+    return (
+        rule.why
+        or (table.refusals | table.reasons).get(rule.refuse or rule.reason or "")
+        or table.states.get(rule.to or "", "")
+    )
 
 
-def entry(tx: Tx, at: float, about: str, id: int | None, code: int | None, **rest: Any) -> Entry:
+def entry(tx: SqlTx, at: float, about: str, id: int | None, code: int | None, **rest: Any) -> Entry:
     if code is None:
         return Entry(at, about, id, **rest)
     name = rule_name(tx, code)
@@ -35,7 +39,7 @@ def entry(tx: Tx, at: float, about: str, id: int | None, code: int | None, **res
     return Entry(at, about, id, rule=name, clauses=clauses, why=why(tx, code), **rest)
 
 
-def noted(tx: Tx, row: Row) -> Entry:
+def noted(tx: SqlTx, row: Row) -> Entry:
     return entry(
         tx,
         row.at,
@@ -48,7 +52,7 @@ def noted(tx: Tx, row: Row) -> Entry:
     )
 
 
-def rejected(tx: Tx, row: Row) -> Entry:
+def rejected(tx: SqlTx, row: Row) -> Entry:
     detail = f"{account_name(tx, row.account)}/{row.conversation}/{row.native_id}: {row.reason}"
     return entry(tx, row.at, "rejection", None, row.rule, detail=detail)
 
@@ -60,7 +64,7 @@ def _acts() -> Any:
     return schema.journal.select().where(by_somebody).order_by(latest).limit(param("limit"))
 
 
-def audit(tx: Tx, limit: int) -> list[Entry]:
+def audit(tx: SqlTx, limit: int) -> list[Entry]:
     return [noted(tx, row) for row in reversed(tx.all(_acts, limit=limit))]
 
 
@@ -68,5 +72,5 @@ def _latest_rejections() -> Any:
     return schema.rejection.select().order_by(schema.rejection.c.at.desc()).limit(param("limit"))
 
 
-def rejections(tx: Tx, limit: int) -> list[Entry]:
+def rejections(tx: SqlTx, limit: int) -> list[Entry]:
     return [rejected(tx, row) for row in reversed(tx.all(_latest_rejections, limit=limit))]

@@ -5,13 +5,13 @@ from typing import Any
 import sqlalchemy as sa
 
 from botpost.findings import Grant, Health, Status
+from botpost.statemachines import chains, consumers, notices
+from botpost.statemachines.directory import Binding
+from botpost.statemachines.outbox import DEFAULT_SLOT
 from botpost.store import schema
-from botpost.store.commands import chains, consumers, notices
-from botpost.store.commands.turns import DEFAULT_SLOT
-from botpost.store.directory import Binding
 from botpost.store.queries import dead_ends
 from botpost.store.statements import Row, param
-from botpost.store.transaction import Tx
+from botpost.store.transaction import SqlTx
 
 event, intent, place = schema.event.c, schema.intent.c, schema.conversation.c
 
@@ -31,7 +31,7 @@ _OF_REPLY = {
 }
 
 
-def _connection(tx: Tx, binding: Binding, cut_off: bool) -> str:
+def _connection(tx: SqlTx, binding: Binding, cut_off: bool) -> str:
     states = {grant.state for grant in binding.grants.values()}
     faults = {
         "disabled": not binding.enabled,
@@ -45,7 +45,7 @@ def _connection(tx: Tx, binding: Binding, cut_off: bool) -> str:
     return next((fault for fault, holds in faults.items() if holds), "ready")
 
 
-def grants(tx: Tx, account: str) -> list[Grant]:
+def grants(tx: SqlTx, account: str) -> list[Grant]:
     stored = sorted(tx.directory.binding(account).grants.items())
     return [Grant(*key, row.state) for key, row in stored if row.state != tx.initial("grant")]
 
@@ -62,17 +62,17 @@ def _replies() -> Any:
     )
 
 
-def reply_to(tx: Tx, attention: Row) -> Row | None:
+def reply_to(tx: SqlTx, attention: Row) -> Row | None:
     """The default reply that holds the message's slot, or that last did."""
     if attention.state not in ("answered", "amended", "left"):
         return None
-    return tx.first(_replies, message=attention.message, bot=attention.bot)
+    return tx.top(_replies, message=attention.message, bot=attention.bot)
 
 
-def _fate(tx: Tx, binding: Binding, message: int | None) -> str:
+def _fate(tx: SqlTx, binding: Binding, message: int | None) -> str:
     if message is None:
         return "idle"
-    row = tx.get(schema.attention, message=message, bot=binding.bot.id)
+    row = tx.lookup(schema.attention, message=message, bot=binding.bot.id)
     if row is None:
         return "withdrawn"  # its retraction came first, so it was never weighed
     reply = reply_to(tx, row)
@@ -123,7 +123,7 @@ def _cut_off() -> Any:
     return sa.select(notice.account).where(notice.open == 1, *whole)
 
 
-def accounts(tx: Tx) -> tuple[Health, ...]:
+def accounts(tx: SqlTx) -> tuple[Health, ...]:
     cut_off = {row.account for row in tx.all(_cut_off)}
     waiting, pending, unknown = (
         {row.account: (row.size, chains.event(tx, row.id).received_at) for row in tx.all(query)}
@@ -153,6 +153,6 @@ def accounts(tx: Tx) -> tuple[Health, ...]:
     return tuple(found)
 
 
-def status(tx: Tx, limit: int) -> Status:
+def status(tx: SqlTx, limit: int) -> Status:
     found, more = dead_ends.listed(tx, limit)
     return Status(tx.now, tx.directory.paused, accounts(tx), tuple(found), tuple(more))

@@ -7,12 +7,12 @@ import sqlalchemy as sa
 
 from botpost.errors import Refused
 from botpost.findings import Line, LogPage, Place
+from botpost.statemachines import chains, grants
+from botpost.statemachines.directory import LOCAL, not_found
 from botpost.store import schema
-from botpost.store.commands import chains, grants
-from botpost.store.directory import LOCAL, not_found
 from botpost.store.queries import lookup
 from botpost.store.statements import Row, Statement, param
-from botpost.store.transaction import Tx
+from botpost.store.transaction import SqlTx
 
 event, placement, place = schema.event.c, schema.placement.c, schema.conversation.c
 
@@ -23,10 +23,10 @@ def _named() -> Any:
     return schema.conversation.select().where(place.name == param("name"))
 
 
-def _conversation(tx: Tx, name: str, account: str | None) -> Row:
+def _conversation(tx: SqlTx, name: str, account: str | None) -> Row:
     """Without an account, a Channel of that name comes first."""
     owner = LOCAL if account is None else grants.binding_named(tx, account).account
-    if row := tx.get(schema.conversation, account=owner, name=name):
+    if row := tx.lookup(schema.conversation, account=owner, name=name):
         return row
     rows = tx.all(_named, name=name) if account is None else []
     if not rows:
@@ -49,7 +49,7 @@ def _page(local: bool, forward: bool) -> Statement:
     )
 
 
-def _line(tx: Tx, message: int) -> Line:
+def _line(tx: SqlTx, message: int) -> Line:
     original = chains.event(tx, message)
     part = tx.one(schema.part, id=message) if original.kind == "output" else None
     native_id = part.native_id if part else original.native_id
@@ -75,7 +75,7 @@ def _line(tx: Tx, message: int) -> Line:
 
 
 def log(
-    tx: Tx, name: str, account: str | None, after: int | None, before: int | None, limit: int
+    tx: SqlTx, name: str, account: str | None, after: int | None, before: int | None, limit: int
 ) -> LogPage:
     conversation, forward = _conversation(tx, name, account), after is not None
     local = conversation.account == LOCAL
@@ -84,7 +84,7 @@ def log(
     if not rows:
         return LogPage((), None, after or 0)
     first = rows[0].position
-    earlier = tx.first(_page(local, False), id=conversation.id, limit=1, after=0, before=first)
+    earlier = tx.top(_page(local, False), id=conversation.id, limit=1, after=0, before=first)
     lines = tuple(_line(tx, row.message) for row in rows)
     return LogPage(lines, first if earlier else None, rows[-1].position)
 
@@ -93,6 +93,6 @@ def _places() -> Any:
     return schema.conversation.select().order_by(place.id.desc()).limit(param("limit"))
 
 
-def places(tx: Tx, limit: int) -> list[Place]:
+def places(tx: SqlTx, limit: int) -> list[Place]:
     rows = reversed(tx.all(_places, limit=limit))
     return [Place(lookup.account_name(tx, row.account), row.name) for row in rows]

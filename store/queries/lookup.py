@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from botpost.errors import Refused
+from botpost.statemachines.directory import LOCAL, not_found
 from botpost.store import schema
-from botpost.store.directory import LOCAL, not_found
 from botpost.store.statements import Row, param
-from botpost.store.transaction import Tx
+from botpost.store.transaction import SqlTx
 
 place, event = schema.conversation.c, schema.event.c
 
@@ -24,7 +24,7 @@ class Where(NamedTuple):
     conversation: str
 
 
-def account_name(tx: Tx, account: int) -> str | None:
+def account_name(tx: SqlTx, account: int) -> str | None:
     """An account that its Binding has left for a new identity is known by its fingerprint."""
     if account == LOCAL:
         return None
@@ -32,7 +32,7 @@ def account_name(tx: Tx, account: int) -> str | None:
     return owner.name if owner else str(tx.one(schema.account, id=account).fingerprint)
 
 
-def where(tx: Tx, conversation: int) -> Where:
+def where(tx: SqlTx, conversation: int) -> Where:
     row = tx.one(schema.conversation, id=conversation)
     return Where(account_name(tx, row.account), row.name)
 
@@ -53,12 +53,16 @@ def _identities() -> Any:
     ).where(sa.or_(sa.exists().where(*in_chain), sa.exists().where(*in_echo)))
 
 
-def is_within(tx: Tx, row: Row, name: str, account: str | None, conversation: str | None) -> bool:
+def is_within(
+    tx: SqlTx, row: Row, name: str, account: str | None, conversation: str | None
+) -> bool:
     owned = account is None or row.account == tx.directory.binding(account).account
     return owned and conversation in (None, name)
 
 
-def candidates(tx: Tx, id: str | int, account: str | None, conversation: str | None) -> list[int]:
+def candidates(
+    tx: SqlTx, id: str | int, account: str | None, conversation: str | None
+) -> list[int]:
     """An event of each message that the id may mean. An integer is ours."""
     if isinstance(id, int):
         return [row.id for row in tx.all(_event, id=id)]
@@ -76,7 +80,7 @@ def _event() -> Any:
     return sa.select(event.id).where(event.id == param("id"))
 
 
-def find(tx: Tx, id: str | int, account: str | None, conversation: str | None) -> int:
+def find(tx: SqlTx, id: str | int, account: str | None, conversation: str | None) -> int:
     found = candidates(tx, id, account, conversation)
     if not found:
         raise not_found("message", id)

@@ -5,14 +5,15 @@ from typing import Any
 import sqlalchemy as sa
 
 from botpost.results import ChannelPage, InboxItem, Shown
+from botpost.statemachines import chains, speakers
+from botpost.statemachines.chains import Linked
+from botpost.statemachines.directory import not_found
+from botpost.statemachines.records import Attention, Chain
+from botpost.statemachines.run import Tx
+from botpost.statemachines.speakers import Who
 from botpost.store import schema
-from botpost.store.commands import attention, chains, speakers
-from botpost.store.commands.chains import Linked
-from botpost.store.commands.speakers import Who
-from botpost.store.directory import not_found
-from botpost.store.records import Chain
 from botpost.store.statements import param
-from botpost.store.transaction import Tx
+from botpost.store.transaction import SqlTx
 
 column = schema.attention.c
 
@@ -34,10 +35,10 @@ def show(tx: Tx, message: int) -> Shown:
     return _shown(tx, chains.linked(tx, message).chain)
 
 
-def show_native(tx: Tx, account: str, name: str, native_id: str) -> Shown:
+def show_native(tx: SqlTx, account: str, name: str, native_id: str) -> Shown:
     conversation = chains.find_conversation(tx, tx.directory.binding(account).account, name) or 0
     chain = chains.load(tx, conversation, native_id)
-    if chain.saved is None and not tx.get(
+    if chain.saved is None and not tx.lookup(
         schema.echo, conversation=conversation, native_id=native_id
     ):
         raise not_found("message", native_id)
@@ -59,7 +60,7 @@ def _placed_last() -> Any:
 
 
 def read_channel(
-    tx: Tx, who: Who, name: str, after: int | None, limit: int, private: bool = False
+    tx: SqlTx, who: Who, name: str, after: int | None, limit: int, private: bool = False
 ) -> ChannelPage:
     """With `private`, a turn elsewhere is not shown what other conversations put there."""
     speaker = speakers.resolve(tx, who)
@@ -101,7 +102,7 @@ def _filed(private: bool) -> Any:
     )
 
 
-def inbox(tx: Tx, who: Who, limit: int, private: bool = False) -> list[InboxItem]:
+def inbox(tx: SqlTx, who: Who, limit: int, private: bool = False) -> list[InboxItem]:
     """What waits for a turn, and then the newest of what was admitted without waking.
 
     With `private`, a turn is shown only that of its own conversation.
@@ -114,7 +115,7 @@ def inbox(tx: Tx, who: Who, limit: int, private: bool = False) -> list[InboxItem
         message = chains.linked(tx, row.message)
         if message.standing == "current" and tx.directory.may_answer(bot, conversation):
             binding = tx.directory.voices.get((conversation.account, bot))
-            source = message.source(tx, reasons=attention.reasons(row))
+            source = message.source(tx, reasons=Attention.of(row._asdict()).why)
             account = binding.name if binding else None
             items.append(InboxItem(row.state, account, conversation.name, source))
     return items[:limit]

@@ -3,13 +3,13 @@
 from typing import Any
 
 from botpost.results import Receipt, Send
+from botpost.statemachines import chains, outbox
 from botpost.store import schema
-from botpost.store.commands import chains, outbox
 from botpost.store.statements import Row, param
-from botpost.store.transaction import Tx
+from botpost.store.transaction import SqlTx
 
 
-def rule_name(tx: Tx, code: int) -> str:
+def rule_name(tx: SqlTx, code: int) -> str:
     """A rule that the spec no longer has keeps its name in the store."""
     return tx.spec.names.get(code) or str(tx.one(schema.rule, code=code).name)
 
@@ -20,7 +20,7 @@ def _receipt(part: Row) -> Receipt:
     return Receipt("client-acknowledgement", part.acknowledgement, part.server_id)
 
 
-def send(tx: Tx, send_id: int) -> Send:
+def send(tx: SqlTx, send_id: int) -> Send:
     found = outbox.load(tx, send_id)
     intent, parts = found.intent, tx.rows(schema.part, intent=send_id)
     return Send(
@@ -31,7 +31,7 @@ def send(tx: Tx, send_id: int) -> Send:
         bot=tx.directory.actors[intent.bot].name,
         account=found.binding.name if found.binding else None,
         conversation=found.conversation.name,
-        sources=tuple(tie.message for tie in found.ties),
+        sources=tuple(source.message for source in found.sources),
         slot=intent.slot,
         text="".join(chains.event(tx, part.id).content.text for part in parts),
         keys=tuple(part.key for part in parts),
@@ -47,5 +47,5 @@ def _sends_after() -> Any:
     )
 
 
-def page(tx: Tx, after: int, limit: int) -> list[Send]:
+def page(tx: SqlTx, after: int, limit: int) -> list[Send]:
     return [send(tx, row.id) for row in tx.all(_sends_after, after=after, limit=limit)]

@@ -7,18 +7,18 @@ from typing import Any
 import sqlalchemy as sa
 
 from botpost.findings import DeadEnd, Entry, Story
+from botpost.statemachines import chains, indexes, notices, turns
+from botpost.statemachines.directory import not_found
+from botpost.statemachines.records import Attention, Chain, EventRow
 from botpost.store import schema
-from botpost.store.commands import attention, chains, notices, turns
-from botpost.store.directory import not_found
 from botpost.store.queries import dead_ends, entries, health, lookup
-from botpost.store.records import Chain, EventRow
 from botpost.store.statements import Row, param
-from botpost.store.transaction import Tx
+from botpost.store.transaction import SqlTx
 
 _HIDDEN = "retracted", "tombstone", "purged"
 
 
-def explain(tx: Tx, id: str | int, account: str | None, conversation: str | None) -> list[Story]:
+def explain(tx: SqlTx, id: str | int, account: str | None, conversation: str | None) -> list[Story]:
     stories = [_story(tx, found) for found in lookup.candidates(tx, id, account, conversation)]
     told = {(story.account, story.conversation, story.native_id) for story in stories}
     for row in tx.rows(schema.rejection, native_id=id) if isinstance(id, str) else ():
@@ -32,20 +32,20 @@ def explain(tx: Tx, id: str | int, account: str | None, conversation: str | None
     return stories
 
 
-def _story(tx: Tx, event_id: int) -> Story:
+def _story(tx: SqlTx, event_id: int) -> Story:
     row = chains.event(tx, event_id)
     native_id = row.native_id or tx.one(schema.part, id=row.id).native_id
     chain = chains.load(tx, row.conversation, native_id or "")
-    beside = [chains.event(tx, id) for id in chains.beside(tx, row.conversation, chain.native_id)]
+    beside = chains.beside(tx, row.conversation, chain.native_id)
     first = chains.event(tx, chain.message) if chain.message else beside[0] if beside else row
     events = [first, *(event for event in beside if event is not first)]
-    weighed = tx.rows(schema.attention, message=first.id)
+    offered = tx.find(indexes.ATTENTION_TO, first.id)
     own = tx.one(schema.part, id=first.id).intent if first.kind == "output" else None
     ids = [own] * bool(own) + sorted(tie.intent for tie in tx.rows(schema.tie, message=first.id))
     sends = [tx.one(schema.intent, id=id) for id in ids]
     state, verdict = _standing(tx, chain, sends[0] if own else None)
     told = [
-        *_events(tx, chain, events, weighed),
+        *_events(tx, chain, events, offered),
         *_journal(tx, [event.id for event in events], first.id, sends),
         *_rejections(tx, chain),
     ]
@@ -54,30 +54,32 @@ def _story(tx: Tx, event_id: int) -> Story:
         None if first.kind != "output" and first.provenance == "local" else native_id,
         *lookup.where(tx, row.conversation),
         state,
-        tuple([_verdict(tx, chain, row) for row in weighed if not own] or [verdict]),
+        tuple([_verdict(tx, chain, row) for row in offered if not own] or [verdict]),
         tuple(sorted(told, key=lambda entry: entry.at)),
-        tuple(filter(None, _dead_ends(tx, chain, weighed, sends))),
+        tuple(filter(None, _dead_ends(tx, chain, offered, sends))),
     )
 
 
-def _standing(tx: Tx, chain: Chain, send: Row | None) -> tuple[str, str]:
+def _standing(tx: SqlTx, chain: Chain, send: Row | None) -> tuple[str, str]:
     if send and chain.state not in _HIDDEN:
         return send.state, f"This is a send of {_bot(tx, send.bot)}. {_progress(tx, send)}"
-    echo = tx.get(schema.echo, conversation=chain.conversation, native_id=chain.native_id)
+    echo = tx.lookup(schema.echo, conversation=chain.conversation, native_id=chain.native_id)
     if echo and not echo.part and chain.state != "purged":
         return echo.state, entries.why(tx, echo.rule)
     meaning = tx.spec.tables["revision"].states[chain.state]
     return chain.state, f"No bot has weighed it. {meaning}"
 
 
-def _bot(tx: Tx, bot: int) -> str:
+def _bot(tx: SqlTx, bot: int) -> str:
     return tx.directory.actors[bot].name
 
 
 # What happened.
 
 
-def _events(tx: Tx, chain: Chain, events: list[EventRow], weighed: list[Row]) -> Iterator[Entry]:
+def _events(
+    tx: SqlTx, chain: Chain, events: list[EventRow], offered: list[Attention]
+) -> Iterator[Entry]:
     for row in events:
         facts = {"from": row.sender, "via": row.provenance, "version": row.version, "hop": row.hop}
         detail = ", ".join(f"{name} {value}" for name, value in facts.items() if value is not None)
@@ -85,8 +87,8 @@ def _events(tx: Tx, chain: Chain, events: list[EventRow], weighed: list[Row]) ->
         yield entries.entry(
             tx, row.received_at, row.kind, row.id, row.rule, detail=detail, text=text
         )
-        for one in weighed if row is events[0] else ():
-            grounds = {"bot": _bot(tx, one.bot), "detail": ", ".join(attention.reasons(one))}
+        for one in offered if row is events[0] else ():
+            grounds = {"bot": _bot(tx, one.bot), "detail": ", ".join(one.why)}
             yield entries.entry(tx, row.received_at, "admission", None, one.decided_by, **grounds)
 
 
@@ -95,7 +97,7 @@ def _turns() -> Any:
     return sa.select(item.turn).where(item.message == param("message"))
 
 
-def _journal(tx: Tx, events: list[int], message: int, sends: list[Row]) -> Iterator[Entry]:
+def _journal(tx: SqlTx, events: list[int], message: int, sends: list[Row]) -> Iterator[Entry]:
     parts = {part.id: send for send in sends for part in tx.rows(schema.part, intent=send.id)}
     seen_by = {row.turn for row in tx.all(_turns, message=message)}
     subjects = {"message": events, "turn": seen_by | {send.turn for send in sends}, "send": parts}
@@ -126,20 +128,20 @@ def _outcome(attempt: Row) -> str:
     return f"number {attempt.number}, part {attempt.part}: {outcome}{reason}"
 
 
-def _rejections(tx: Tx, chain: Chain) -> list[Entry]:
+def _rejections(tx: SqlTx, chain: Chain) -> list[Entry]:
     place = tx.one(schema.conversation, id=chain.conversation)
     key = {"native_id": chain.native_id, "account": place.account, "conversation": place.name}
     return [entries.rejected(tx, row) for row in tx.rows(schema.rejection, **key)]
 
 
 def _dead_ends(
-    tx: Tx, chain: Chain, weighed: list[Row], sends: list[Row]
+    tx: SqlTx, chain: Chain, offered: list[Attention], sends: list[Row]
 ) -> Iterator[DeadEnd | None]:
     if chain.state == "conflict":
         yield dead_ends.of_conflict(tx, chain)
     if edit := dead_ends.early_mention(tx, chain.conversation, chain.native_id):
         yield dead_ends.of_early_edit(tx, edit)
-    yield from (dead_ends.of_attention(tx, row) for row in weighed)
+    yield from (dead_ends.of_attention(tx, row) for row in offered)
     yield from (dead_ends.of_send(tx, send) for send in sends)
     failures = tx.all(_failures, message=chain.message or 0)
     yield from (dead_ends.of_notice(tx, row) for row in failures)
@@ -154,7 +156,7 @@ def _failures() -> Any:
 # Where it stands.
 
 
-def _verdict(tx: Tx, chain: Chain, row: Row) -> str:
+def _verdict(tx: SqlTx, chain: Chain, row: Row) -> str:
     bot, meaning = _bot(tx, row.bot), tx.spec.tables["attention"].states[row.state]
     if reply := health.reply_to(tx, row):
         did = "replied" if reply.state == "accepted" else f"wrote a reply, which is {reply.state}"
@@ -172,24 +174,24 @@ def _verdict(tx: Tx, chain: Chain, row: Row) -> str:
     return f"{bot} did not reply. {why or meaning}"
 
 
-def _pause(tx: Tx, conversation: int) -> str | None:
+def _pause(tx: SqlTx, conversation: int) -> str | None:
     if tx.directory.paused:
         return "The whole store is paused."
     paused = tx.one(schema.conversation, id=conversation).paused
     return "Its conversation is paused." if paused else None
 
 
-def _wait(tx: Tx, row: Row) -> str:
+def _wait(tx: SqlTx, row: Row) -> str:
     lane = {"conversation": row.conversation, "bot": row.bot}
     if turn := turns.live(tx, row.conversation, row.bot):
         return f"It waits behind turn {turn.id}, which is {turn.state}."
-    wakeup = tx.get(schema.wakeup, **lane, thread=row.thread)
+    wakeup = tx.lookup(schema.wakeup, **lane, thread=row.thread)
     if wakeup and wakeup.due_at > tx.now:
         return f"Its Wake Policy holds it for {wakeup.due_at - tx.now:.0f} s more."
     return "It is ready, and no host has claimed it. Is one serving this bot?"
 
 
-def _progress(tx: Tx, send: Row) -> str:
+def _progress(tx: SqlTx, send: Row) -> str:
     reason = f" Last reason: {send.reason}." if send.reason else ""
     if send.state != "pending":
         return tx.spec.tables["outbox"].states[send.state] + reason

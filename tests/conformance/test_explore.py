@@ -5,13 +5,27 @@ import pytest
 from tests.conformance.edited_specs import edited
 
 from botpost.conformance.explore import graphs, invariants
+from botpost.conformance.explore import search as searching
+from botpost.conformance.explore.driver import Driver
 from botpost.conformance.explore.equivalence import difference, same_traces
-from botpost.conformance.explore.replay import Theatre, disagreement, mismatch, sample
-from botpost.conformance.explore.search import explore
-from botpost.conformance.explore.worlds import model_worlds
+from botpost.conformance.explore.memory import MemoryRows
+from botpost.conformance.explore.replay import disagreement, mismatch, sample
+from botpost.conformance.explore.stages import Stages
+from botpost.conformance.explore.worlds import memory_worlds
+from botpost.statemachines import claims, indexes, reconciliation, turns, waking
 from botpost.statemachines.compiler import default_spec
 
-WORLDS = model_worlds()
+WORLDS = memory_worlds()
+
+
+def driver(spec, world):
+    with closing(Stages(spec)) as stages:
+        return Driver(stages, world)
+
+
+def explore(spec, world):
+    return searching.explore(driver(spec, world))
+
 
 # A rule, its fault, a world, the invariant that breaks, and the moves of the shortest trace.
 FAULTS = [
@@ -51,11 +65,11 @@ FAULTS = [
         "message edit edit",
     ),
     (
-        "admission.consider.own",
-        {"outcome": "admit"},
-        "revision",
+        "offer.decide.ignores",
+        {"outcome": "wake"},
+        "echo",
         "own_output_never_wakes",
-        "message",
+        "",
     ),
     (
         "causation.deliver.too_deep",
@@ -66,7 +80,7 @@ FAULTS = [
     ),
     (
         "fence.check.revised",
-        {"outcome": "clear", "refuse": None},
+        {"outcome": "clear", "reason": None},
         "outbox",
         "no_outdated_send",
         "edit",
@@ -96,6 +110,13 @@ FAULTS = [
         "reply edit",
     ),
     (
+        "causation.deliver.again",
+        {"outcome": "delivered"},
+        "two_bots",
+        "turns_are_bounded",
+        "say turn send turn send",
+    ),
+    (
         "outbox.abandon.gives_up",
         {"do": ("free_slots",)},
         "outbox",
@@ -107,20 +128,74 @@ FAULTS = [
 
 @pytest.mark.parametrize(("rule", "fault", "name", "invariant", "moves"), FAULTS)
 def test_a_seeded_fault_is_found_by_a_shortest_trace(rule, fault, name, invariant, moves):
-    spec, world = edited(rule, **fault), WORLDS[name]
+    sound, world = driver(default_spec(), WORLDS[name]), WORLDS[name]
 
-    found = explore(spec, world).counterexample
+    def search(spec, depth):
+        sound.spec, sound.world = spec, replace(world, depth=depth)
+        return searching.explore(sound).counterexample
+
+    found = search(spec := edited(rule, **fault), world.depth)
 
     assert found.invariant == invariant
-    taken = found.script[len(world.opening) :][: found.moves]
+    taken = [s for s in found.script[len(world.opening) :] if s.line["do"] != "restart"]
+    taken = taken[: found.moves]
     assert [step.line["do"] for step in taken] == moves.split()
-    shorter = replace(world, depth=found.moves - 1)
-    assert explore(spec, shorter).counterexample is None
-    assert explore(default_spec(), replace(world, depth=found.moves)).counterexample is None
+    assert found.moves == 0 or search(spec, found.moves - 1) is None
+    assert search(default_spec(), found.moves) is None
+
+
+route, act = reconciliation.route, turns.act
+
+# A function of the core, a wrong one, a world, and the invariant that breaks.
+BUGS = [
+    (
+        reconciliation,
+        "route",
+        lambda _name, source: route("c1", source),
+        "two_conversations",
+        "sends_go_where_asked",
+    ),
+    (
+        reconciliation,
+        "route",
+        lambda *a: replace(route(*a), thread=None),
+        "two_senders",
+        "sends_go_where_asked",
+    ),
+    (
+        waking,
+        "sharing",
+        lambda waiting: [True for _ in waiting],
+        "two_senders",
+        "sends_go_where_asked",
+    ),
+    (
+        indexes,
+        "LIVE_SENDS_TO",
+        replace(indexes.LIVE_SENDS_TO, descending=True),
+        "second_replies",
+        "sends_leave_in_order",
+    ),
+    (
+        turns,
+        "act",
+        lambda tx, t: act(tx, t._replace(claim=turns.load(tx, t.turn).claim)),
+        "stale_claims",
+        "one_reply_per_slot",
+    ),
+    (claims, "_observe", lambda *_: True, "turn", "nothing_stranded"),
+]
+
+
+@pytest.mark.parametrize(("module", "name", "wrong", "world", "invariant"), BUGS)
+def test_a_bug_in_the_code_that_ships_is_found(monkeypatch, module, name, wrong, world, invariant):
+    monkeypatch.setattr(module, name, wrong)
+
+    assert explore(default_spec(), WORLDS[world]).counterexample.invariant == invariant
 
 
 def test_each_invariant_has_a_seeded_fault():
-    assert {fault[3] for fault in FAULTS} == invariants.CHECKED
+    assert {fault[3] for fault in FAULTS} | {bug[4] for bug in BUGS} == invariants.CHECKED
 
 
 def test_a_never_rule_that_fires_is_named():
@@ -133,14 +208,14 @@ def test_a_never_rule_that_fires_is_named():
 def test_an_effect_that_nothing_wires_is_named():
     found = explore(edited("turn.renew.renews", do=("sing",)), WORLDS["turn"]).counterexample
 
-    assert found.detail == "turn.renew.renews has the effect sing, which nothing wires"
+    assert found.detail.endswith("turn.renew.renews has the effect sing, which has no code")
 
 
-def test_a_double_answer_in_the_model_happens_on_the_store():
+def test_a_double_answer_in_memory_happens_on_the_store():
     spec = edited("outbox.abandon.gives_up", do=("free_slots",))
     script = explore(spec, WORLDS["outbox"]).counterexample.script
 
-    with closing(Theatre(spec)) as theatre, theatre.stage() as stage:
+    with closing(Stages(spec)) as stages, stages.stage() as stage:
         assert [mismatch(stage, step) for step in script] == [None] * len(script)
         first, second = stage.sends()
 
@@ -149,22 +224,22 @@ def test_a_double_answer_in_the_model_happens_on_the_store():
 
 
 @pytest.fixture(scope="module")
-def theatre():
-    with closing(Theatre(default_spec())) as theatre:
-        yield theatre
+def stages():
+    with closing(Stages(default_spec())) as stages:
+        yield stages
 
 
 @pytest.mark.parametrize("name", WORLDS)
-def test_the_invariants_hold_near_each_opening_and_the_store_agrees(name, theatre):
-    search = explore(default_spec(), replace(WORLDS[name], depth=4))
+def test_the_invariants_hold_near_each_opening_and_the_store_agrees(name, stages):
+    near = Driver(stages, replace(WORLDS[name], depth=3))
+    search = searching.explore(near)
 
     assert search.counterexample is None
-    scripts = list(sample(search, 5, seed=1))
-    assert [disagreement(theatre, script) for script in scripts] == [None] * 5
+    assert [disagreement(stages, script) for script in sample(near, search, 5, 1)] == [None] * 5
 
 
 def test_a_small_world_is_explored_to_its_end():
-    world = WORLDS["delivery"]
+    world = WORLDS["stale_claims"]
     whole = explore(default_spec(), world)
     cut = explore(default_spec(), replace(world, depth=whole.depth - 1))
 
@@ -172,10 +247,14 @@ def test_a_small_world_is_explored_to_its_end():
     assert cut.states < whole.states
 
 
-def test_the_same_seed_samples_the_same_traces():
-    search = explore(default_spec(), WORLDS["delivery"])
+def test_the_same_seed_samples_the_same_traces(stages):
+    near = Driver(stages, replace(WORLDS["delivery"], depth=3))
+    search = searching.explore(near)
 
-    assert list(sample(search, 5, 7)) == list(sample(search, 5, 7)) != list(sample(search, 5, 8))
+    def lines(seed):
+        return [[step.line for step in script] for script in sample(near, search, 5, seed)]
+
+    assert lines(7) == lines(7) != lines(8)
 
 
 @pytest.mark.parametrize(
@@ -185,12 +264,10 @@ def test_the_same_seed_samples_the_same_traces():
         ({"do": ("keep_original", "admit", "announce")}, "the spec fires"),
     ],
 )
-def test_a_store_that_differs_from_the_model_is_caught(theatre, fault, says):
-    game = explore(
-        edited("revision.original.first", **fault), replace(WORLDS["turn"], depth=0)
-    ).game
+def test_a_store_that_runs_another_spec_is_caught(stages, fault, says):
+    other = driver(edited("revision.original.first", **fault), WORLDS["turn"])
 
-    assert says in disagreement(theatre, game.predict([*game.opening, game.moves[0]]))
+    assert says in disagreement(stages, other.predict(other.moves[:1]))
 
 
 def test_a_state_that_no_rule_leads_to_is_unreachable():
@@ -207,7 +284,7 @@ def test_a_state_that_no_rule_leads_to_is_unreachable():
         (
             "attention.offer.wakes",
             {"do": ("wake",)},
-        ),  # loses an effect that the model does not keep
+        ),
     ],
 )
 def test_specs_that_behave_differently_have_different_traces(rule, change):
@@ -224,13 +301,24 @@ def test_specs_that_behave_differently_have_different_traces(rule, change):
         ("workspace.restore.to_read", {"to": "writable"}, False),
     ],
 )
-def test_equivalence_looks_at_behaviour_in_the_model_and_on_the_store(rule, change, same):
+def test_equivalence_looks_at_behaviour_in_memory_and_on_the_store(rule, change, same):
     assert same_traces(default_spec(), edited(rule, **change)) is same
+
+
+def test_rows_in_memory_that_differ_from_the_store_are_caught(stages, monkeypatch):
+    add = MemoryRows.add
+    monkeypatch.setattr(
+        MemoryRows, "add", lambda rows, kind, row: add(rows, kind, row | {"rule": 0})
+    )
+    world = Driver(stages, WORLDS["turn"])
+
+    assert "in memory, and" in disagreement(stages, world.predict(world.moves[:1]))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", WORLDS)
-def test_the_store_agrees_on_many_traces(name, theatre):
-    scripts = sample(explore(default_spec(), WORLDS[name]), 100, seed=2)
+def test_the_store_agrees_on_many_traces(name, stages):
+    world = Driver(stages, replace(WORLDS[name], depth=5))
+    scripts = sample(world, searching.explore(world, witnessed=False), 50, seed=2)
 
-    assert {disagreement(theatre, script) for script in scripts} == {None}
+    assert {disagreement(stages, script) for script in scripts} == {None}

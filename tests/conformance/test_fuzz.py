@@ -80,7 +80,7 @@ def test_reaching_a_cell_that_the_spec_calls_impossible_is_a_failure():
 
     failure = shrink(replay([*OPENING, *noise, history, *noise[:1], history], spec=spec), spec=spec)
 
-    assert failure.violations[0].startswith("no_crash: SpecError")
+    assert failure.violations[0].startswith("no_crash: Impossible")
     assert [line["do"] for line in failure.lines] == ["bot", "account", "message"]
 
 

@@ -21,7 +21,7 @@ def test_every_possible_rule_has_mutants_and_each_changes_that_rule_alone():
     found = list(mutants(SPEC))
 
     assert {m.rule for m in found} == {name for name, rule in SPEC.rules.items() if not rule.never}
-    assert {m.kind for m in found} == {"target", "effect", "refusal", "outcome", "guard"}
+    assert {m.kind for m in found} == {"target", "effect", "refusal", "outcome", "reason", "guard"}
     for mutant in found[::50]:
         rules = mutant.spec(SPEC).rules
         assert [name for name in rules if rules[name] != SPEC.rules[name]] == [mutant.rule]

@@ -40,7 +40,7 @@ def test_a_broken_invariant_gives_a_scenario_that_shows_it(tmp_path):
     assert ran.exit_code == 1
     assert "cites R99, which is no clause" in ran.output
     assert "diagrams/attention.md is out of date" in ran.output
-    assert "nothing_stranded: m1 is waiting, and has no wake-up" in ran.output
+    assert "nothing_stranded: acme/c1/m1 is waiting, and has no wake-up" in ran.output
     assert ran.output.endswith(saved.read_text())
     steps = [json.loads(line) for line in saved.read_text().splitlines()]
     assert [step["do"] for step in steps] == ["bot", "account", "message"]

@@ -4,8 +4,8 @@ import pytest
 from tests.conformance.edited_specs import edited, edited_folder
 
 from botpost.conformance import vectors
+from botpost.statemachines import outbox
 from botpost.statemachines.compiler import Spec, default_spec
-from botpost.store.commands import outbox
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def test_a_scenario_is_short_and_looks_at_what_its_rule_did(derived):
 
 @pytest.mark.slow
 def test_code_that_leaves_out_an_effect_fails(derived, monkeypatch):
-    monkeypatch.setitem(outbox.effect, "offer_again", lambda _tx, _send: None)
+    monkeypatch.setitem(outbox.machine.effects, "offer_again", lambda _tx, _send: None)
 
     assert "outbox.fence.outdated" in vectors.failures(default_spec(), derived.vectors.values())
 
@@ -48,11 +48,11 @@ def test_code_that_leaves_out_an_effect_fails(derived, monkeypatch):
         ("workspace.restore.to_read", {"to": "writable"}, "the store holds ['readable']"),
     ],
 )
-def test_outside_the_model_too_the_spec_says_what_to_expect(rule, change, says, monkeypatch):
+def test_on_the_store_too_the_spec_says_what_to_expect(rule, change, says, monkeypatch):
     spec = edited(rule, **change)
     vector = vectors.derive(spec).vectors[rule]
-    unedited = vectors.running.Theatre(default_spec())
-    monkeypatch.setattr(vectors.running, "Theatre", lambda _spec: unedited)
+    unedited = vectors.running.Stages(default_spec())
+    monkeypatch.setattr(vectors.running, "Stages", lambda _spec: unedited)
 
     assert says in vectors.failures(spec, [vector])[rule]
 

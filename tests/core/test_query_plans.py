@@ -68,7 +68,8 @@ def scans(path, statements):
     with closing(sqlite3.connect(path)) as connection:
         for sql, parameters in statements.items():
             for *_, step in connection.execute(f"EXPLAIN QUERY PLAN {sql}", parameters):
-                scan = re.match(r"SCAN (?!CONSTANT)(\w+)(?: USING .*INDEX (\w+))?", step)
+                # A subquery, `anon_N`, has steps of its own in the plan.
+                scan = re.match(r"SCAN (?!CONSTANT|anon_)(\w+)(?: USING .*INDEX (\w+))?", step)
                 growing = scan and scan[1] not in SET_UP_TABLES and scan[2] not in WORK_IN_HAND
                 if growing or "AUTOMATIC" in step:
                     yield step, sql

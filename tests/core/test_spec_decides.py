@@ -1,19 +1,16 @@
 """The tables are what runs: editing one changes behaviour, and names its effects exactly."""
 
-import importlib
-import pkgutil
 import shutil
 import tomllib
 
 import pytest
 from tests.core.kit import answer, ask, chatter, connect, edit, recall, turn_on
 
-import botpost.store.commands
+import botpost
 from botpost.provider import Unknown
-from botpost.statemachines import causes
 from botpost.statemachines.compiler import Spec, default_spec, spec_folder
-from botpost.statemachines.loader import Table, check_table
-from botpost.store.transaction import Effects
+from botpost.statemachines.loader import SpecError, Table, check_table
+from botpost.statemachines.run import MACHINES
 
 
 def outcome(call):
@@ -93,6 +90,8 @@ def edited(rule, changes):
     machine, event, name = rule.split(".")
     source = tomllib.loads((spec_folder() / f"{machine}.toml").read_text())
     source["on"][event][name] |= changes
+    declared = source["events"][event].setdefault("outcomes", [])
+    declared += {changes.get("outcome")} - {None, *declared}
     table = check_table(machine, Table.model_validate(source))
     return Spec({**default_spec().tables, machine: table})
 
@@ -107,22 +106,30 @@ def test_editing_a_rule_changes_behaviour(path, rule, changes, play, before, aft
             assert play(post, *connect(post)) == expected
 
 
-def implemented():
-    """The names in each registry of effects."""
-    package = botpost.store.commands
-    names = pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
-    modules = [importlib.import_module(module.name) for module in names]
-    found = {id(v): v for m in modules for v in vars(m).values() if isinstance(v, Effects)}
-    return [set(registry) for registry in (*found.values(), causes.EFFECTS)]
-
-
 def test_each_table_declares_exactly_the_effects_that_are_implemented():
-    declared = {name: set(table.effects) for name, table in default_spec().tables.items()}
-    found = {name: [] for name in declared}
-    for registry in implemented():
-        (owner,) = (name for name, effects in declared.items() if registry <= effects)
-        found[owner] += registry
-    assert {n: sorted(e) for n, e in found.items()} == {n: sorted(e) for n, e in declared.items()}
+    declared = {
+        n: set(table.effects) for n, table in default_spec().tables.items() if table.effects
+    }
+    assert {name: set(machine.effects) for name, machine in MACHINES.items()} == declared
+
+
+def test_an_effect_may_fire_only_the_events_that_it_declares(path):
+    source = tomllib.loads((spec_folder() / "revision.toml").read_text())
+    source["effects"]["admit"]["fires"].remove("attention.offer")
+    spec = Spec({**default_spec().tables, "revision": Table.model_validate(source)})
+    with botpost.open(path, spec=spec) as post:
+        acme, _provider = connect(post)
+        with pytest.raises(SpecError, match=r"revision\.admit fires attention\.offer"):
+            acme.ingest(ask("m1"))
+
+
+def test_an_outcome_that_the_core_reads_cannot_be_renamed(path):
+    text = (spec_folder() / "turn.toml").read_text().replace('"started"', '"begun"')
+    spec = Spec({**default_spec().tables, "turn": Table.model_validate(tomllib.loads(text))})
+    with botpost.open(path, spec=spec) as post:
+        connect(post)[0].ingest(ask("m1"))
+        with pytest.raises(SpecError, match="must declare the outcome 'started'"):
+            post.claim()
 
 
 @pytest.mark.parametrize("machine", default_spec().tables)
@@ -130,4 +137,5 @@ def test_every_declared_effect_and_refusal_is_used_by_a_rule(machine):
     table = default_spec().tables[machine]
     rules = [rule for rules in table.on.values() for rule in rules.values()]
     assert {effect for rule in rules for effect in rule.do} == set(table.effects)
-    assert {rule.refuse for rule in rules} - {None} == set(table.refusals)
+    codes = {rule.refuse or rule.reason for rule in rules} - {None}
+    assert codes == {*table.refusals, *table.reasons}

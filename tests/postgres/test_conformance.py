@@ -12,7 +12,7 @@ from botpost.statemachines.compiler import default_spec
 pytestmark = pytest.mark.postgres
 
 
-class Theatre:
+class Stages:
     def __init__(self, url):
         self.url, self.stages = url, 0
 
@@ -28,7 +28,7 @@ class Theatre:
 
 
 def test_every_rules_scenario_holds(url):
-    spec, theatre = default_spec(), Theatre(url)
+    spec, stages = default_spec(), Stages(url)
     derived = vectors.derive(spec).vectors
-    assert vectors.failures(spec, derived.values(), theatre) == {}
-    assert theatre.stages == len(derived) > 0
+    assert vectors.failures(spec, derived.values(), stages) == {}
+    assert stages.stages == len(derived) > 0

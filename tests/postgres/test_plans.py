@@ -13,6 +13,7 @@ pytestmark = pytest.mark.postgres
 
 BACKLOG, ANSWERED, CONVERSATIONS = 20_000, 150, 2_000
 MOST_PAGES = 60
+SOURCES, PAGES_A_SOURCE = BACKLOG // CONVERSATIONS, 8  # one statement loads all of a turn's
 
 _numbers = count()
 
@@ -48,9 +49,10 @@ def test_plans_stay_on_their_indexes(url, post):
         exchange(post, acme)
     pages = sql(
         url,
-        "SELECT query, (shared_blks_hit + shared_blks_read) / calls"
+        "SELECT query, (shared_blks_hit + shared_blks_read) / calls, rows / calls"
         " FROM pg_stat_statements JOIN pg_database ON oid = dbid WHERE datname = %s AND calls > 5",
         [name_of(url)],
     )
     assert len(pages) > 40
-    assert [(query, read) for query, read in pages if read > MOST_PAGES] == []
+    for query, read, rows in pages:
+        assert read <= max(MOST_PAGES, min(rows, SOURCES) * PAGES_A_SOURCE), query

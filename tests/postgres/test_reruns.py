@@ -5,7 +5,8 @@ from queue import SimpleQueue
 import pytest
 from tests.postgres.hosts import Holder, connect, eventually, message
 
-from botpost.store.commands import claims
+from botpost.statemachines import claims
+from botpost.store.commands import work
 from botpost.store.jobs import Job
 
 pytestmark = pytest.mark.postgres
@@ -24,7 +25,7 @@ def test_a_claim_that_is_skipped_and_then_succeeds_is_not_skipped(host, url, cau
     clock, post = Holder(url), host()
     acme, database, done = connect(host(clock=clock)), post._db, SimpleQueue()
     acme.ingest(message("m1"))
-    (lane,) = database.read(claims.ready, None, 1)
+    (lane,) = database.read(work.ready, None, 1)
     reached = SimpleQueue()
 
     def mate(tx):

@@ -1,7 +1,7 @@
 import pytest
 from tests.postgres.hosts import connect, message
 
-from botpost import Unreadable
+from botpost import Edit, Unreadable
 
 pytestmark = pytest.mark.postgres
 
@@ -42,3 +42,26 @@ def test_a_batch_takes_as_many_however_long_it_is(proxy, acme, host, shape, agai
             other.ingest_many(batch)
         trips.add(proxy.count(acme.ingest_many, batch, cursor=str(size)))
     assert len(trips) == 1 and trips.pop() <= 7
+
+
+def cycle(post):
+    turn = post.claim()
+    turn.reply("done")
+    turn.finish()
+    assert post.dispatch().state == "accepted"
+
+
+@pytest.mark.parametrize(
+    ("sources", "edited", "most"), [(1, False, 20), (100, False, 20), (100, True, 40)]
+)
+def test_a_claim_reply_finish_and_dispatch_take_few(proxy, host, sources, edited, most):
+    post = host(proxy.url)
+    acme = connect(post)
+    for round in "warm", "counted":
+        ids = [f"{round}-{n}" for n in range(sources)]
+        acme.ingest_many(map(message, ids))
+        where = {"conversation": message("any").conversation, "sender": message("any").sender}
+        acme.ingest_many(Edit(**where, id=id, text="new", version=1) for id in ids if edited)
+        trips = proxy.count(cycle, post)
+
+    assert trips <= most

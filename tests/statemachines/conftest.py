@@ -24,7 +24,7 @@ log = "Write it down."
 locked = "Find the right key."
 
 [events]
-push = { facts = ["key", "hour"], about = "Somebody pushes." }
+push = { facts = ["key", "hour"], outcomes = ["in", "out"], about = "Somebody pushes." }
 slam = { about = "The wind blows." }
 
 [on.push]

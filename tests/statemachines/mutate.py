@@ -1,5 +1,6 @@
-"""Run mutmut on statemachines/, in a scratch copy. Fails if it kills less than 95%.
+"""Run mutmut on the core's pure modules, in a scratch copy. Fails if it kills less than 95%.
 
+The modules that use rows are held by the explorer and the fuzzer instead.
 mutmut names a mutant after its file's path, so the copy is laid out as the package is installed.
 Keep backslashes out of test ids here: mutmut then gets no verdict, which counts as not killed.
 """
@@ -13,10 +14,11 @@ from tempfile import TemporaryDirectory
 
 ROOT = Path(__file__).parents[2]
 LEAST_KILLED = 0.95
-SETTINGS = """
+PURE = "causes", "compiler", "content", "files", "heads", "loader", "rows", "sending", "waking"
+SETTINGS = f"""
 [tool.mutmut]
 source_paths = ["src/botpost"]
-only_mutate = ["src/botpost/statemachines/*"]
+only_mutate = {json.dumps([f"src/botpost/statemachines/{name}.py" for name in PURE])}
 pytest_add_cli_args_test_selection = ["tests"]
 pytest_add_cli_args = ["--import-mode=importlib", "-p", "no:cacheprovider"]
 """

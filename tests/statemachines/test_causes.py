@@ -1,7 +1,7 @@
 """Ruling 27: roots, hops and parents."""
 
 from botpost.statemachines import causes
-from botpost.statemachines.causes import EFFECTS, ROOT, Cause
+from botpost.statemachines.causes import ROOT, Cause
 
 
 def test_a_message_without_a_root_is_the_root_of_what_follows():
@@ -19,14 +19,3 @@ def test_the_parent_is_the_deepest_source_and_then_the_latest():
 
 def test_hop_eight_is_delivered_and_nine_is_not():
     assert [causes.hop(Cause(1, hop), 8) for hop in (0, 8, 9)] == ["within", "within", "over"]
-
-
-def test_each_effect_changes_only_its_own_register():
-    cause = Cause(1, 2, 3, "root")
-    assert {name: effect(cause) for name, effect in EFFECTS.items()} == {
-        "start_root": ROOT,
-        "count_hop": Cause(1, 3, 3, "root"),
-        "mark_output": Cause(1, 2, 3, "output"),
-        "mark_inferred": Cause(1, 2, 3, "inferred"),
-        "mark_report": Cause(1, 2, 3, "report"),
-    }

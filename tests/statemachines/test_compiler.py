@@ -1,5 +1,7 @@
 """What `transitions` does with a table is what its rules say."""
 
+import shutil
+
 import pytest
 from transitions import Machine
 
@@ -16,8 +18,9 @@ def push(spec, state, key, hour="day"):
     return spec.step("door.push", state, {"hour": hour, "key": key})
 
 
-def step(rule, *fields):
-    return Step(f"door.{rule}", rule_code(f"door.{rule}"), *fields)
+def step(rule, source, target, effects, outcome, refusal, *rest):
+    named = f"door.{rule}", rule_code(f"door.{rule}")
+    return Step(*named, source, target, effects, outcome, ("in", "out"), refusal, None, *rest)
 
 
 def test_a_step_carries_all_that_its_rule_says(spec):
@@ -45,8 +48,70 @@ def test_a_refusal_names_its_rule(spec):
 
 
 def test_reaching_an_impossible_cell_is_an_error(spec):
-    with pytest.raises(SpecError, match=r"cannot happen: door\.push in .*open.*fits.*night"):
+    with pytest.raises(
+        SpecError, match=r"^the spec .* happen: door\.push\.ghost fired, from open$"
+    ) as error:
         push(spec, "open", "fits", "night")
+    assert error.value.firing == "door.push.ghost fired, from open"
+
+
+def test_a_fact_with_an_undeclared_value_is_an_error(spec):
+    with pytest.raises(SpecError, match=r"^door\.push has no such .*'bent'"):
+        push(spec, "shut", "bent")
+
+
+def test_the_core_can_ask_only_about_a_declared_outcome(spec):
+    opens = push(spec, "shut", "fits")
+    assert (opens.means("in"), opens.means("out")) == (True, False)
+    with pytest.raises(SpecError, match=r"^door\.push must declare the outcome 'up', which the"):
+        opens.means("up")
+
+
+def test_a_reason_explains_an_outcome_and_refuses_nothing(door):
+    spec = Spec.load(door(('refuse = "locked"', 'outcome = "out", reason = "locked"')).parent)
+    barred = push(spec, "shut", "wrong")
+
+    assert (barred.refusal, barred.reason, barred.outcome) == (None, "locked", "out")
+    assert (barred.refused().code, barred.advice) == ("locked", "Find the right key.")
+
+
+def test_a_compiled_event_knows_its_table_and_what_its_effects_may_fire(door):
+    ringing = 'ring = "Ring the bell."', 'ring = { fires = "door.slam", about = "Ring." }'
+    lookup = Spec.load(door(ringing).parent)["door.push"]
+
+    assert (lookup.table, lookup.initial) == ("door", "shut")
+    assert lookup.effects == {"ring": ("door.ring", {"door.slam"}), "log": ("door.log", set())}
+
+
+@pytest.mark.parametrize(
+    ("changes", "problem"),
+    [
+        (
+            [('ring = "Ring the bell."', 'ring = { fires = "door.kick", about = "Ring." }')],
+            "effects.ring: door has no event 'kick'",
+        ),
+        (
+            [
+                ('"out"], about', '"out"], feeds = "door.key", about'),
+                ('do = "log"', 'outcome = "in"'),
+            ],
+            "events.push: 'in' is no value of the fact door.key",
+        ),
+    ],
+)
+def test_tables_that_do_not_fit_together_do_not_load(door, changes, problem):
+    with pytest.raises(SpecError) as caught:
+        Spec.load(door(*changes).parent)
+    assert str(caught.value) == f"door.toml: {problem}"
+
+
+def test_a_mistyped_hop_limit_does_not_load(tmp_path):
+    folder = shutil.copytree(spec_folder(), tmp_path / "spec")
+    text = (folder / "causation.toml").read_text()
+    for word in 'outcome = "hop-limit"', '"hop-limit"':  # in the rule, and in the declaration too
+        (folder / "causation.toml").write_text(text.replace(word, word.replace("-", "_")))
+        with pytest.raises(SpecError, match="'hop_limit' is no "):
+            Spec.load(folder)
 
 
 def test_stored_rule_codes_never_change(spec):

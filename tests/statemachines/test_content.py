@@ -3,7 +3,7 @@
 import pytest
 
 from botpost import File, InvalidInput, Policy
-from botpost.statemachines.content import Content, check_id, clean, digest, normalise
+from botpost.statemachines.content import Content, check_id, clean, hash_of, normalise
 
 POLICY = Policy(max_text_bytes=12, max_id_characters=4, max_mentions=2, max_files=2)
 FILE = File(id="f1", name="a")
@@ -37,13 +37,13 @@ def test_a_digest_tells_every_field_apart():
         Content("", None, "a"),
         Content("a", ""),
     )
-    assert len({content.digest() for content in contents}) == 5
-    assert digest("ab", "c") != digest("a", "bc")
+    assert len({content.hash() for content in contents}) == 5
+    assert hash_of("ab", "c") != hash_of("a", "bc")
 
 
 def test_stored_digests_never_change():
     # b2sum --length 128, of the bytes ["hi", null, null]
-    assert Content("hi").digest() == "d2125b0dc6e5524abe9d5dc624f39b1e"
+    assert Content("hi").hash() == "d2125b0dc6e5524abe9d5dc624f39b1e"
 
 
 @pytest.mark.parametrize(

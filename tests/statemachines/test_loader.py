@@ -25,6 +25,22 @@ FAULTS = [
     (('to = "open"', 'to = "ajar"'), "on.push.opens: 'ajar' is no declared state"),
     (("slams = {", 'slams = { from = "ajar",'), "on.slam.slams: 'ajar' is no declared state"),
     (('do = "log"', 'do = "sing"'), "on.push.passes: 'sing' is no declared effect"),
+    (
+        ('outcome = "in"', 'outcome = "up"'),
+        "on.push.opens: 'up' is no declared outcome of this event",
+    ),
+    (('do = "log"', 'reason = "no"'), "on.push.passes: 'no' is no declared reason"),
+    *(
+        (
+            ('refuse = "locked"', f'refuse = "locked", {more}'),
+            "on.push.barred: a refusal changes nothing, so it has no to, do, outcome or reason",
+        )
+        for more in ('to = "open"', 'do = "log"', 'outcome = "out"', 'reason = "locked"')
+    ),
+    (
+        ('"out"], about', '"out"], feeds = "hall.way", about'),
+        "on.push.passes: it needs an outcome, because that is the fact hall.way",
+    ),
     (('refuse = "locked"', 'refuse = "no"'), "on.push.barred: 'no' is no declared refusal"),
     (
         ("slams = {", 'slams = { when.key = "fits",'),

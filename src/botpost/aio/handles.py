@@ -11,7 +11,7 @@ from botpost.events import Event
 from botpost.handles import account, actors, operator, turn
 from botpost.provider import Capabilities
 from botpost.results import Attempt, ContextItem, Ingested, Source
-from botpost.store.commands import unused
+from botpost.statemachines import attempts
 
 _A = TypeVar("_A", bound=account.Account)
 _O = TypeVar("_O", bound=operator.Operator)
@@ -50,7 +50,7 @@ class _Bridge(Awaited[_A]):
         return await self._threads.take(self.sync.next_attempt, self._give_back)
 
     def _give_back(self, attempt: Attempt) -> None:
-        self.sync._write(unused.give_back, attempt, scope=(attempt.outgoing.route.conversation,))
+        self.sync._write(attempts.give_back, attempt, scope=(attempt.outgoing.route.conversation,))
 
     async def consume(self) -> "Consumer":
         held = await self._threads.take(self.sync.consume, account.Consumer.release)

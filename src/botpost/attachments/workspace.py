@@ -11,20 +11,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from botpost.attachments.vault import CHUNK_BYTES
 from botpost.results import Saved
+from botpost.statemachines.files import CONVERSATIONS, Workspace
 
-CONVERSATIONS = "conversations"
 """In a workspace, the folder that holds one folder for each conversation."""
 _COUNTED_NAMES = 100
-
-
-class Workspace(NamedTuple):
-    folder: Path
-    own: Path = Path()
-    """Relative to it: where the files of one conversation are saved."""
 
 
 @contextmanager

@@ -1,22 +1,30 @@
 """`botpost spec check`: everything that can be asked of a spec, as a stream of findings."""
 
+import multiprocessing
+import os
 import tomllib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
+from queue import Empty
+from typing import Any
 
 from botpost.conformance import review, vectors
 from botpost.conformance.explore import graphs, invariants, replay
+from botpost.conformance.explore.driver import Driver
 from botpost.conformance.explore.search import Search, explore
-from botpost.conformance.explore.worlds import Line, World, model_worlds
+from botpost.conformance.explore.stages import Stages
+from botpost.conformance.explore.worlds import Line, World, memory_worlds
 from botpost.statemachines.compiler import Spec, default_spec, spec_folder
 from botpost.statemachines.loader import SpecError
 
 Progress = Callable[[World, int, int], None]
 """Is told the world in hand, the depth, and the number of states so far."""
 
+_MOST_PROCESSES = 4
+_reports: Any = None
+"""In a searching process, the queue for its progress."""
 _TRACES, _DEEP_TRACES = 10, 200
 """How many traces of each world are replayed on the store."""
 
@@ -68,7 +76,7 @@ def _invariants(folder: Path) -> Finding:
 
 
 def _explored(search: Search) -> Finding:
-    world, found = search.game.world, search.counterexample
+    world, found = search.world, search.counterexample
     sends = f"{world.sends} send{'s' * (world.sends > 1)}"
     reach = "to the end, at depth" if search.complete else "to depth"
     bounds = f"{len(world.moves)} moves, {sends}, {reach} {search.depth}"
@@ -81,14 +89,43 @@ def _explored(search: Search) -> Finding:
     return Finding(world.name, summary, [problem], scenario)
 
 
-def _replayed(spec: Spec, searches: Sequence[Search], traces: int, seed: int) -> Finding:
-    scripts = [script for search in searches for script in replay.sample(search, traces, seed)]
-    summary = f"{len(scripts):,} traces, {sum(map(len, scripts)):,} steps on the store; seed {seed}"
-    with closing(replay.Theatre(spec)) as theatre:
+def _searched(folder: Path, world: World, traces: int, seed: int) -> tuple[Search, list[Finding]]:
+    """One world's search, and a sample of it replayed on the store. It has a process to itself."""
+    with closing(Stages(load_whole(folder))) as stages:
+        driver = Driver(stages, world)
+        search = explore(driver, progress=lambda *counts: _reports.put((world, *counts)))
+        scripts = [] if search.counterexample else replay.sample(driver, search, traces, seed)
         for script in sorted(scripts, key=len):
-            if problem := replay.disagreement(theatre, script):
-                return Finding("replay", summary, [problem], [s.expecting() for s in script])
-    return Finding("replay", summary)
+            if problem := replay.disagreement(stages, script):
+                lines = [step.expecting() for step in script]
+                return search, [Finding("replay", f"a trace of {world.name}", [problem], lines)]
+    return search, []
+
+
+def _report_to(reports: Any) -> None:
+    global _reports
+    _reports = reports
+    reports.cancel_join_thread()
+
+
+def _search_all(
+    folder: Path, worlds: Sequence[World], traces: int, seed: int, progress: Progress | None
+) -> Iterator[tuple[Search, list[Finding]]]:
+    """In the worlds' order. Those with the most moves start first, so that no core ends idle."""
+    context = multiprocessing.get_context("spawn")
+    reports, cores = context.Queue(), min(os.cpu_count() or 1, _MOST_PROCESSES)
+    with context.Pool(cores, _report_to, (reports,)) as pool:
+        running = {
+            world.name: pool.apply_async(_searched, (folder, world, traces, seed))
+            for world in sorted(worlds, key=lambda world: -len(world.moves))
+        }
+        for world in worlds:
+            while not running[world.name].ready():
+                with suppress(Empty):
+                    report = reports.get(timeout=0.05)
+                    if progress:
+                        progress(*report)
+            yield running[world.name].get()
 
 
 def _rules(spec: Spec, searches: Sequence[Search]) -> Iterator[Finding]:
@@ -99,9 +136,9 @@ def _rules(spec: Spec, searches: Sequence[Search]) -> Iterator[Finding]:
     yield Finding("store", summary, problems, faults[0].lines if faults else ())
 
     found, never = derived.vectors.values(), sum(rule.never for rule in spec.rules.values())
-    modelled = sum(vector.modelled for vector in found)
+    in_memory = sum(vector.in_memory for vector in found)
     summary = (
-        f"{modelled} reached in the model, {len(found) - modelled} on the store, {never} `never`"
+        f"{in_memory} reached in memory, {len(found) - in_memory} on the store, {never} `never`"
     )
     advice = "mark it `never`, or give a world the moves that reach it"
     yield Finding("rules", summary, [f"no search reaches {r}: {advice}" for r in derived.unreached])
@@ -127,14 +164,19 @@ def check(
     yield Finding("citations", "from rules to clauses, and back", citations)
     yield Finding("diagrams", "against the tables", diagrams)
     yield _invariants(folder)
-    searches = []
-    for world in model_worlds().values():
-        world = replace(world, **world.deep) if deep else world
-        searches.append(explore(spec, world, progress=progress and partial(progress, world)))
-        yield _explored(searches[-1])
+    searches, disagreements = [], []
+    worlds = [replace(world, **world.deep) if deep else world for world in memory_worlds().values()]
+    traces = _DEEP_TRACES if deep else _TRACES
+    for search, found in _search_all(folder, worlds, traces, seed, progress):
+        searches.append(search)
+        disagreements += found
+        yield _explored(search)
     states, transitions = sum(s.states for s in searches), sum(s.transitions for s in searches)
     if not any(search.counterexample for search in searches):
         summary = f"{states:,} states, each drained; {transitions:,} transitions; no `never` fired"
         yield Finding("all worlds", summary)
-        yield _replayed(spec, searches, _DEEP_TRACES if deep else _TRACES, seed)
+        replayed = sum(min(traces, search.states) for search in searches)
+        yield from disagreements or [
+            Finding("replay", f"{replayed:,} traces on the store; seed {seed}")
+        ]
         yield from _rules(spec, searches)

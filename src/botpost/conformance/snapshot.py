@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from botpost.provider import fingerprint
 from botpost.store import schema
 from botpost.store.statements import Row
-from botpost.store.transaction import Tx
+from botpost.store.transaction import SqlTx
 from botpost.testing.clock import START
 
 View = dict[str, dict[str, Any]]
@@ -24,12 +24,12 @@ _TABLES = (
 )  # fmt: skip
 
 
-def every_row(tx: Tx) -> dict[sa.Table, list[Row]]:
+def every_row(tx: SqlTx) -> dict[sa.Table, list[Row]]:
     return {table: tx.rows(table) for table in schema.metadata.tables.values()}
 
 
 class Snapshot:
-    def __init__(self, tx: Tx) -> None:
+    def __init__(self, tx: SqlTx) -> None:
         self.tables = rows = {table: tx.rows(table) for table in _TABLES}
         self.events = {row.id: row for row in rows[schema.event]}
         self.places = {row.id: row for row in rows[schema.conversation]}

@@ -1,15 +1,17 @@
 """A second store that takes the same steps with nothing cached, to compare with the first.
 
 It is opened afresh for every step, and takes a batch one event at a time. So this needs to know
-nothing of what the caches are.
+nothing of what the caches are. Its rows are also mirrored in memory, as the explorer keeps them.
 """
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from botpost.conformance.invariants.traced import differences
+from botpost.conformance.mirror import MirroredRows
 from botpost.conformance.scratch import sqlite_store
 from botpost.conformance.snapshot import every_row
 from botpost.conformance.stage import Result, Stage
@@ -51,6 +53,8 @@ class Twin:
 
     def _play(self, line: Mapping[str, Any]) -> Result:
         self._stage.reopen()
+        db = self._stage.post._db
+        db.setting = replace(db.setting, rows=MirroredRows)
         return parse(line).perform(self._stage)
 
     def _one_by_one(self, batch: Mapping[str, Any]) -> Result:

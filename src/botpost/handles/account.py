@@ -11,10 +11,11 @@ from botpost.handles.base import Handle, Hub, checked
 from botpost.handles.courier import Courier
 from botpost.provider import Capabilities, SendOutcome
 from botpost.results import Attempt, Ingested, Shown
+from botpost.statemachines import attempts, consumers, gate
+from botpost.statemachines.consumers import Bridge
 from botpost.statemachines.content import clean, past_limit
-from botpost.store.commands import consumers, dispatch, gate, ingress, readahead, repeats
-from botpost.store.commands.consumers import Bridge
-from botpost.store.directory import Binding
+from botpost.statemachines.directory import Binding
+from botpost.store.commands import batches, repeats
 from botpost.store.jobs import Job
 from botpost.store.queries import messages
 
@@ -83,9 +84,7 @@ class Account(Handle):
         if cursor is not None and (not isinstance(cursor, str) or clean(cursor) != cursor):
             raise invalid("cursor", "must be a string with no NUL or lone surrogate")
         args = self._bridge, events, "history" if history else "live", cursor
-        job = Job(ingress.ingest, args, None if self._binding.channel else scope)
-        job.foresee = readahead.foresee
-        return job
+        return Job(batches.ingest, args, None if self._binding.channel else scope)
 
     def cursor(self) -> str | None:
         """The cursor that was last committed for this account's fingerprint."""
@@ -116,7 +115,7 @@ class Account(Handle):
         if not isinstance(attempt, Attempt) or attempt.account != self.name:
             raise invalid("attempt", "must come from this account's next_attempt()")
         scope = (attempt.outgoing.route.conversation,)
-        return self._write(dispatch.record, attempt, outcome, scope=scope)
+        return self._write(attempts.record, attempt, outcome, scope=scope)
 
 
 class Consumer(Account):

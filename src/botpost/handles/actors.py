@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from botpost.events import Id, Text
 from botpost.handles.base import Handle, Hub, Limit, RowId, checked
 from botpost.results import ChannelPage, InboxItem, Published, Queued
-from botpost.store.commands import channels, replies
-from botpost.store.commands.speakers import Who
+from botpost.statemachines import channels, replies
+from botpost.statemachines.speakers import Who
 from botpost.store.queries import messages
 
 

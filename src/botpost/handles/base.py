@@ -16,7 +16,7 @@ from pydantic import ConfigDict, Field, ValidationError, validate_call
 
 from botpost.errors import Refused, invalid
 from botpost.provider import Identity, Provider, ProviderError, Upload
-from botpost.store.commands import selections
+from botpost.store.commands import folders
 from botpost.store.database import Database
 from botpost.store.engines.base import Scope
 from botpost.store.jobs import Job
@@ -64,7 +64,7 @@ class Hub:
 
     def locate(self, reference: dict[str, Any]) -> Upload:
         """The file that a send's stored reference names."""
-        return self.db.read(selections.upload, reference, self.db.engine.path)
+        return self.db.read(folders.upload, reference, self.db.engine.path)
 
 
 class Handle:

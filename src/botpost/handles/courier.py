@@ -8,8 +8,9 @@ from botpost.handles import reading
 from botpost.handles.base import Handle, insisting
 from botpost.provider import NotSent, ProviderError, Rejected, SendOutcome, Unknown
 from botpost.results import Attempt, Dispatched
-from botpost.store.commands import dispatch, timers
-from botpost.store.commands.dispatch import Due, Sender
+from botpost.statemachines import attempts, sweeping
+from botpost.statemachines.attempts import Due, Sender
+from botpost.store.commands import timers, work
 from botpost.store.engines.base import Scope
 
 _RECORD_TRIES = 5
@@ -27,12 +28,12 @@ class Courier(Handle):
             if jumped and self._db.read(timers.needs_rewind):
                 self._write(timers.rewind)
             elif overdue:
-                self._write(timers.sweep)
+                self._write(sweeping.sweep)
             else:
                 return
 
     def due(self, accounts: Collection[str], limit: int) -> list[Due]:
-        return self._db.read(dispatch.due, accounts, limit)
+        return self._db.read(work.due, accounts, limit)
 
     def sender(self, account: str) -> Sender:
         return Sender(self._hub.leases.get(account), self._hub.locate)
@@ -40,7 +41,7 @@ class Courier(Handle):
     def begin(self, due: Due) -> Attempt | None:
         unfetched = reading.fetch_sources(self._hub, due.fetches)
         sender = self.sender(due.account)
-        return self._write(dispatch.begin, due, sender, unfetched, scope=due.scope)
+        return self._write(attempts.begin, due, sender, unfetched, scope=due.scope)
 
     def next_attempt(self, accounts: Collection[str]) -> Attempt | None:
         self.sweep()
@@ -61,7 +62,7 @@ class Courier(Handle):
                 vault.verify(attempt.outgoing.file)
             prepared = provider.prepare(attempt.outgoing)
             if prepared is not None and not self._write(
-                dispatch.recheck, attempt, sender, scope=scope
+                attempts.recheck, attempt, sender, scope=scope
             ):
                 return NotSent("fenced")
         except ProviderError as error:
@@ -79,5 +80,5 @@ class Courier(Handle):
 
     def record(self, attempt: Attempt, outcome: SendOutcome, scope: Scope) -> str:
         """Without its receipt, a send would end `unknown`."""
-        write = partial(self._write, dispatch.record, attempt, outcome, scope=scope)
+        write = partial(self._write, attempts.record, attempt, outcome, scope=scope)
         return insisting(write, _RECORD_TRIES)

@@ -19,10 +19,10 @@ from botpost.handles import reading
 from botpost.handles.base import Handle, Hub, RowId, checked, identify
 from botpost.provider import Provider
 from botpost.results import Detail, Saved, Selection
-from botpost.statemachines import files
-from botpost.store.commands import attachments, folders, selections, workspaces
-from botpost.store.commands.attachments import Plan, Request
-from botpost.store.commands.turns import Ticket
+from botpost.statemachines import attachments, deletions, files, selections, workspaces
+from botpost.statemachines.attachments import Plan, Request
+from botpost.statemachines.turns import Ticket
+from botpost.store.commands import folders
 from botpost.store.engines.base import Scope
 from botpost.store.jobs import Job
 from botpost.store.queries import details
@@ -59,7 +59,7 @@ def tidy(hub: Hub) -> None:
         with vault.disk_errors("delete from the store's directory for files"):
             for path in paths:
                 (folder / path).unlink(missing_ok=True)
-        hub.db.write(Job(folders.deleted, (paths,)))
+        hub.db.write(Job(deletions.forget, (paths,)))
 
 
 def _tidy_in_passing(hub: Hub) -> None:
@@ -83,7 +83,7 @@ def save(
     if path := _claim(hub, plan, wait_seconds):
         _download(hub, plan, providers[plan.account], folder, path, progress)
     plan, stored = hub.db.read(attachments.stored, plan, folder)
-    destination = workspace.Workspace(directory(into, 0o777)) if into else plan.workspace
+    destination = files.Workspace(directory(into, 0o777)) if into else plan.workspace
     assert destination
     with vault.disk_errors("save the file"), stored.open("rb") as source:
         return workspace.save(source, destination, files.safe_name(plan.file.name))
@@ -162,11 +162,11 @@ def select(hub: Hub, ticket: Ticket, scope: Scope, path: Path, *, private: bool)
     _tidy_in_passing(hub)
     source, limit = workspace.open_result(root, path, private=private), hub.db.policy.max_file_bytes
     if isinstance(source, str):
-        hub.db.read(selections.weigh, source)
+        hub.db.read(selections.check, source)
     assert not isinstance(source, str)
     with source, vault.disk_errors("copy the result"):
         if (stated := os.fstat(source.fileno()).st_size) > limit:
-            hub.db.read(selections.weigh, stated)
+            hub.db.read(selections.check, stated)
         with vault.snapshot(source, folder, limit) as (copy, size, sha256):
             name = files.safe_name(path.name)
             selection = Selection(files.selection_id(ticket.turn, name, sha256), name, size)

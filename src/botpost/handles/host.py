@@ -14,9 +14,10 @@ from botpost.handles.operator import Operator
 from botpost.handles.setup import Setup
 from botpost.handles.turn import Turn
 from botpost.results import Dispatched
+from botpost.statemachines import claims, speakers
 from botpost.statemachines.content import check_id
-from botpost.store.commands import claims, speakers
-from botpost.store.commands.speakers import Named
+from botpost.statemachines.speakers import Named
+from botpost.store.commands import work
 from botpost.store.database import Commit
 from botpost.store.jobs import Job
 
@@ -43,9 +44,9 @@ class Host(Setup):
     @checked
     def claim(self, bot: Id | None = None) -> Turn | None:
         """Start the next turn of this bot, or of any. None if nothing is ready."""
-        locked: list[claims.Lane] = []
+        locked: list[claims.ReadyTurn] = []
         while True:
-            lanes = self._db.read(claims.ready, bot and [bot], len(locked) + 1)
+            lanes = self._db.read(work.ready, bot and [bot], len(locked) + 1)
             lane = next((lane for lane in lanes if lane not in locked), None)
             if lane is None:
                 return None

@@ -12,8 +12,9 @@ from botpost.handles.inspection import Inspection
 from botpost.handles.upkeep import Upkeep
 from botpost.provider import Provider
 from botpost.results import Ingested
-from botpost.store.commands import backups, grants, notices, repairs, setup, turns
-from botpost.store.directory import EVERY
+from botpost.statemachines import grants, notices, repairs, restoring, turns
+from botpost.statemachines.directory import EVERY
+from botpost.store.commands import setup
 
 Conversations = Id | Sequence[Id] | Set[Id]
 """One conversation's native id, a list of them, or `*`."""
@@ -92,7 +93,7 @@ class Operator(Inspection, Upkeep, FileOperator):
 
     def end_replay(self) -> None:
         """After a restore: providers have nothing more to replay, so no message is doubted."""
-        self._write(backups.end_replay)
+        self._write(restoring.end_replay)
 
     @checked
     def new_root(self, message: RowId) -> tuple[str, ...]:
@@ -130,27 +131,27 @@ class Operator(Inspection, Upkeep, FileOperator):
     @checked
     def restore_suspended(self, account: Id) -> None:
         """After a backup or a changed fingerprint. What an operator revoked stays revoked."""
-        self._write(repairs.restore_suspended, account)
+        self._write(grants.restore_suspended, account)
 
     @checked
     def deactivate_bot(self, bot: Id) -> None:
         """Nothing is admitted for it, and no send of its own begins."""
-        self._write(repairs.switch_bot, bot, False)
+        self._write(setup.switch_bot, bot, False)
 
     @checked
     def activate_bot(self, bot: Id) -> None:
         """What deactivation stopped stays stopped."""
-        self._write(repairs.switch_bot, bot, True)
+        self._write(setup.switch_bot, bot, True)
 
     @checked
     def disable_account(self, account: Id) -> None:
         """Switch its Binding off. Its Grants stay as they are."""
-        self._write(repairs.switch_account, account, False)
+        self._write(setup.switch_account, account, False)
 
     @checked
     def enable_account(self, account: Id) -> None:
         """Switch its Binding back on."""
-        self._write(repairs.switch_account, account, True)
+        self._write(setup.switch_account, account, True)
 
     @checked
     def pause(

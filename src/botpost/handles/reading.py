@@ -9,9 +9,10 @@ from botpost.errors import Refused
 from botpost.handles.base import Hub
 from botpost.provider import NotSent, Provider, ProviderError
 from botpost.results import Ingested
-from botpost.store.commands import claims, reconcile
-from botpost.store.commands.claims import Claim
-from botpost.store.commands.reconcile import Fetch
+from botpost.statemachines import claims, reconciliation
+from botpost.statemachines.claims import Claim
+from botpost.statemachines.reconciliation import Fetch
+from botpost.store.commands import work
 from botpost.store.jobs import Job
 
 T = TypeVar("T")
@@ -39,7 +40,9 @@ def _read(hub: Hub, account: str, read: Callable[[Provider], T]) -> T:
 
 def fetch(hub: Hub, plan: Fetch) -> Ingested:
     events = _read(hub, plan.bridge.account, lambda provider: list(provider.fetch(plan.route)))
-    result = hub.db.write(Job(reconcile.commit_fetch, (plan, events), (plan.route.conversation,)))
+    result = hub.db.write(
+        Job(reconciliation.commit_fetch, (plan, events), (plan.route.conversation,))
+    )
     if result is None:
         advice = "The provider did not return that message."
         raise Refused("provider-unavailable", advice, reason="not-returned")
@@ -47,7 +50,7 @@ def fetch(hub: Hub, plan: Fetch) -> Ingested:
 
 
 def refresh(hub: Hub, account: str, conversation: str, native_id: str) -> Ingested:
-    return fetch(hub, hub.db.read(reconcile.plan_refresh, account, conversation, native_id))
+    return fetch(hub, hub.db.read(reconciliation.plan_refresh, account, conversation, native_id))
 
 
 def fetch_sources(hub: Hub, plans: Iterable[Fetch]) -> NotSent | None:
@@ -68,9 +71,9 @@ def fetch_sources(hub: Hub, plans: Iterable[Fetch]) -> NotSent | None:
 def recover(hub: Hub) -> bool:
     """Give one unresolved or conflicting chain its one fetch. False if none is due."""
     for account in tuple(hub.providers):
-        if chain := hub.db.read(reconcile.next_recovery, account):
+        if chain := hub.db.read(work.next_recovery, account):
             key = chain.conversation, chain.native_id
-            if hub.db.write(Job(reconcile.take_recovery, key, (chain.name,))):
+            if hub.db.write(Job(reconciliation.take_recovery, key, (chain.name,))):
                 try:
                     refresh(hub, account, chain.name, chain.native_id)
                 except Refused as refusal:
@@ -86,7 +89,7 @@ def sync_history(hub: Hub, claim: Claim) -> Claim:
         return claim
     try:
         page = _read(hub, sync.bridge.account, lambda p: p.history(sync.route, sync.cursor, limit))
-        hub.db.write(Job(reconcile.commit_history, (sync, page), claim.scope))
+        hub.db.write(Job(reconciliation.commit_history, (sync, page), claim.scope))
         synced = hub.db.write(Job(claims.after_sync, (claim,), claim.scope))
     except Refused as refusal:
         if refusal.code == "turn-expired":

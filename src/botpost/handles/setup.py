@@ -14,9 +14,9 @@ from botpost.handles.files import directory
 from botpost.handles.operator import Conversations, Operator
 from botpost.policy import Subscription, Trigger, WakePolicy
 from botpost.provider import Capabilities, Identity, Order, Provider, fingerprint
-from botpost.store.commands import folders, setup, workspaces
-from botpost.store.commands.speakers import Named
-from botpost.store.directory import not_found
+from botpost.statemachines.directory import not_found
+from botpost.statemachines.speakers import Named
+from botpost.store.commands import folders, setup
 
 _fingerprint_of = fingerprint
 
@@ -137,7 +137,7 @@ class Setup(Operator):
 
         It replaces the bot's former workspace, and never undoes `revoke_workspace`.
         """
-        self._write(workspaces.grant, bot, directory(folder), write, self._db.engine.path)
+        self._write(folders.grant_workspace, bot, directory(folder), write, self._db.engine.path)
 
     @checked
     def keep_files(self, folder: str | Path) -> None:

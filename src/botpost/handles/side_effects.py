@@ -7,9 +7,9 @@ from typing import Any
 
 from botpost.errors import invalid
 from botpost.handles.base import Hub, insisting
-from botpost.statemachines.content import digest, past_limit
-from botpost.store.commands import once
-from botpost.store.commands.once import Call
+from botpost.statemachines import once
+from botpost.statemachines.content import hash_of, past_limit
+from botpost.statemachines.once import Call
 from botpost.store.engines.base import Scope
 from botpost.store.jobs import Job
 
@@ -27,7 +27,7 @@ def describe(name: str, function: Callable[..., Any], args: Sequence[Any]) -> st
     """A hash that is the same in every process for the same name and arguments."""
     if inspect.iscoroutinefunction(function):
         raise invalid("function", "is async: use `await turn.once(...)` in an async handler")
-    return digest(name, _as_json("args", args, sort_keys=True))
+    return hash_of(name, _as_json("args", args, sort_keys=True))
 
 
 def result(

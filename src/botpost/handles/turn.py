@@ -14,11 +14,11 @@ from botpost.handles import files, reading, side_effects
 from botpost.handles.actors import Assignment, Voice
 from botpost.handles.base import Hub, RowId, T, checked
 from botpost.results import ContextItem, Published, Queued, Saved, Selection, Source
+from botpost.statemachines import channels, claims, once, replies, selections, turns, workspaces
+from botpost.statemachines.attachments import Request
+from botpost.statemachines.claims import Claim
 from botpost.statemachines.content import clean, clip
-from botpost.store.commands import channels, claims, once, replies, selections, turns, workspaces
-from botpost.store.commands.attachments import Request
-from botpost.store.commands.claims import Claim
-from botpost.store.commands.speakers import Named
+from botpost.statemachines.speakers import Named
 
 Target = InstanceOf[Source] | RowId
 

@@ -15,8 +15,10 @@ from botpost.events import Id
 from botpost.findings import Purged
 from botpost.handles import files
 from botpost.handles.base import Handle, RowId, checked
-from botpost.store.commands import backups, purge
-from botpost.store.commands.purge import Filters, Target
+from botpost.statemachines import erasure, restoring
+from botpost.statemachines.erasure import Target
+from botpost.store.commands import purge
+from botpost.store.commands.purge import Filters
 from botpost.store.engines.sqlite import Sqlite
 from botpost.store.engines.sqlite_files import Progress, automatic_backups
 
@@ -66,14 +68,14 @@ class Upkeep(Handle):
         if (message is None) == all(condition is None for condition in conditions):
             raise invalid("message", "name a message, or else give at least one condition")
         batches = (
-            iter([[self._db.read(purge.target, message)]])
+            iter([[self._db.read(erasure.target, message)]])
             if message is not None
             else self._batches(self._db.read(purge.filters, *conditions), progress)
         )
         counts: Counter[str] = Counter()
         in_flight: list[Target] = []
         for batch in batches:
-            left = self._db.read(purge.in_flight, batch) if dry_run else self._erase(batch)
+            left = self._db.read(erasure.in_flight, batch) if dry_run else self._erase(batch)
             counts.update(target.kind for target in batch if target not in left)
             in_flight += left
         engine = self._db.engine
@@ -102,7 +104,7 @@ class Upkeep(Handle):
 
     def _erase(self, batch: list[Target]) -> list[Target]:
         started = time.perf_counter()
-        left = self._write(purge.purge, batch)
+        left = self._write(erasure.purge, batch)
         if batch[1:]:
             # Other processes poll for the write lock, so it must be free half of the time.
             time.sleep(time.perf_counter() - started)
@@ -122,7 +124,7 @@ class Upkeep(Handle):
 
         This also takes a store back into use after `botpost copy` has retired it.
         """
-        self._write(backups.assume_restored)
+        self._write(restoring.assume_restored)
 
     def damage(self) -> list[str]:
         """What SQLite's integrity and foreign key checks find. PostgreSQL has no such checks."""

@@ -12,8 +12,9 @@ from botpost.results import Attempt
 from botpost.runtime import failures
 from botpost.runtime.feed import Feed, Leased
 from botpost.runtime.loop import Loop, log
-from botpost.store.commands import dispatch
-from botpost.store.commands.dispatch import Due
+from botpost.statemachines import attempts
+from botpost.statemachines.attempts import Due
+from botpost.store.commands import work
 from botpost.store.engines.base import Scope
 
 
@@ -32,7 +33,7 @@ class Sends(Feed[Due, InFlight]):
 
     def find(self, limit: int) -> list[Due]:
         accounts = self._courier.accounts()
-        return self.loop.read(dispatch.due, accounts, limit) if accounts else []
+        return self.loop.read(work.due, accounts, limit) if accounts else []
 
     def key(self, found: Due) -> Hashable:
         return found.send
@@ -51,7 +52,7 @@ class Sends(Feed[Due, InFlight]):
         if isinstance(unfetched, BaseException):
             unfetched = NotSent(f"fetch failed: {failures.name(unfetched)}")
         args = due, self._courier.sender(due.account), unfetched
-        self.loop.write(dispatch.begin, args, due.scope, partial(self._begun, due))
+        self.loop.write(attempts.begin, args, due.scope, partial(self._begun, due))
 
     def _begun(self, due: Due, attempt: Attempt | Exception | None) -> None:
         self.taken(due, attempt)
@@ -75,10 +76,10 @@ class Sends(Feed[Due, InFlight]):
         if not isinstance(outcome, Accepted):
             what = attempt.send, attempt.account, type(outcome).__name__, outcome.reason
             log.warning("send %d on %r: %s (%r)", *what)
-        self.loop.write(dispatch.record, (attempt, outcome), flight.scope, insist=True)
+        self.loop.write(attempts.record, (attempt, outcome), flight.scope, insist=True)
 
     def renew(self, held: InFlight) -> None:
-        self.loop.write(dispatch.renew, (held.attempt,), held.scope)
+        self.loop.write(attempts.renew, (held.attempt,), held.scope)
 
     def cut_off(self) -> None:
         self._cut = True

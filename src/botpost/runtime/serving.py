@@ -20,7 +20,7 @@ from botpost.runtime.handlers import Caller, Handlers, Home
 from botpost.runtime.loop import Loop, ignore, log
 from botpost.runtime.sends import Sends
 from botpost.runtime.turns import OnError, Turns
-from botpost.store.commands import claims
+from botpost.store.commands import work
 from botpost.store.database import Commit
 
 _TICK_SECONDS = 0.1
@@ -69,7 +69,7 @@ class Serving:
         self._host, self._hub = host, host._hub
         self._loop = loop = Loop(self._hub.db)
         self._caller = Caller(loop, handlers, home)
-        self._hub.db.read(claims.ready, self._caller.bots, 1)  # refuses an unknown bot now
+        self._hub.db.read(work.ready, self._caller.bots, 1)  # refuses an unknown bot now
         self._turns = Turns(loop, self._hub, self._caller, settings.concurrency, settings.on_error)
         self._sends = Sends(loop, self._hub, settings.send_concurrency)
         self._keepers: dict[str, Keeper] = {}

@@ -15,23 +15,15 @@ from botpost.runtime import failures
 from botpost.runtime.feed import Feed, Leased
 from botpost.runtime.handlers import Caller, Interrupted
 from botpost.runtime.loop import Loop, ignore, log
-from botpost.store.commands import claims, turns
-from botpost.store.commands.claims import Claim, Lane
-from botpost.store.commands.turns import Ticket
-from botpost.store.transaction import Tx
+from botpost.statemachines import claims, handlers, turns
+from botpost.statemachines.claims import Claim, ReadyTurn
+from botpost.statemachines.handlers import Raised
+from botpost.statemachines.run import Tx
+from botpost.statemachines.turns import Ticket
+from botpost.store.commands import work
 
 OnError = Callable[[Turn, BaseException], object]
 
-_SOURCE_CHANGED = ("source-revised", "source-retracted", "revision-conflict")
-_FENCED = (
-    *_SOURCE_CHANGED,
-    "grant-revoked",
-    "capability-unavailable",
-    "stale-route",
-    "reply-exists",
-)
-_FREE_TRIES = 8
-"""After this many hand-backs the next costs a try, so that no turn can go round for ever."""
 _PAUSE_SECONDS = 1
 
 
@@ -40,11 +32,13 @@ class Running(Leased):
     claim: Claim
     turn: Turn | None = None
     rests_until: float = 0
+    ending: bool = False
+    """Its handler has raised, and the store is being told."""
     lost: bool = False
     """The store no longer counts it as ours, though its handler has not returned."""
 
 
-class Turns(Feed[Lane, Running]):
+class Turns(Feed[ReadyTurn, Running]):
     def __init__(
         self, loop: Loop, hub: Hub, caller: Caller, concurrency: int, on_error: OnError | None
     ) -> None:
@@ -60,17 +54,17 @@ class Turns(Feed[Lane, Running]):
         """No handler is left whose work could still count."""
         return not self._taking and all(running.lost for running in self.held)
 
-    def find(self, limit: int) -> list[Lane]:
-        return self.loop.read(claims.ready, self._caller.bots, limit)
+    def find(self, limit: int) -> list[ReadyTurn]:
+        return self.loop.read(work.ready, self._caller.bots, limit)
 
-    def key(self, found: Lane) -> Hashable:
+    def key(self, found: ReadyTurn) -> Hashable:
         return found.bot, found.conversation
 
-    def take(self, found: Lane) -> None:
+    def take(self, found: ReadyTurn) -> None:
         claimed = partial(self._claimed, found)
         self.loop.write(claims.claim, (found,), found.scope, claimed, skip_locked=True)
 
-    def _claimed(self, lane: Lane, claim: Claim | Exception | None) -> None:
+    def _claimed(self, lane: ReadyTurn, claim: Claim | Exception | None) -> None:
         self.taken(lane, claim)
         if not isinstance(claim, Claim):
             return
@@ -104,27 +98,36 @@ class Turns(Feed[Lane, Running]):
             self._raised(running, failures.alone(error))
 
     def _raised(self, running: Running, error: BaseException) -> None:
-        claim, code = running.claim, error.code if isinstance(error, Refused) else None
-        who = claim.ticket.turn, claim.bot
-        free = claim.handed_back < _FREE_TRIES
-        if _follows_answer(error, self.loop.read(turns.answered, claim.ticket.turn)):
+        if isinstance(error, Refused):
+            changed = tuple(error.details.get("changed", ()))
+            raised = Raised(failures.name(error), error.code, error.retryable, changed)
+        else:
+            raised = Raised(failures.name(error), passing=isinstance(error, Interrupted))
+        claim, then = running.claim, partial(self._decided, running, error, raised)
+        running.ending = True
+        self.loop.write(handlers.end, (claim.ticket, raised), claim.scope, then, insist=True)
+
+    def _decided(
+        self, running: Running, error: BaseException, raised: Raised, outcome: str | Exception
+    ) -> None:
+        """The handler table has ended the turn, unless it asks for a pause first."""
+        who = running.claim.ticket.turn, running.claim.bot
+        if outcome == "pause" and running not in self.held:  # the host is stopping
+            self._write(running, turns.release)
+        elif outcome == "pause":
+            log.warning("turn %d of %r will run again after %s", *who, raised.name)
+            self._resting.append(running)
+            running.ending, running.rests_until = False, monotonic() + _PAUSE_SECONDS
+            return
+        self.held.discard(running)
+        if outcome == "failed-after-answer":
             log.error("turn %d of %r failed after its answer: %s", *who, failures.describe(error))
             self._report(running, error)
-            self._end(running, turns.fail, failures.name(error))
-        elif code in _FENCED and self.loop.read(_unattended, claim.ticket) == [False]:
-            level = logging.INFO if code in _SOURCE_CHANGED else logging.WARNING
-            log.log(level, "turn %d of %r ended at the fence: %s", *who, code)
-            self._end(running, turns.finish)
-        elif free and code in _SOURCE_CHANGED:
-            self._end(running, turns.release)
-        elif free and _may_pass(error):
-            log.warning("turn %d of %r will run again after %s", *who, failures.name(error))
-            self._resting.append(running)
-            running.rests_until = monotonic() + _PAUSE_SECONDS
-        else:
-            if code != "turn-expired":
-                self._tell(running, error)
-            self._end(running, turns.fail, failures.name(error))
+        elif outcome == "fenced":
+            level = logging.INFO if raised.code in handlers.SOURCE_CHANGED else logging.WARNING
+            log.log(level, "turn %d of %r ended at the fence: %s", *who, raised.code)
+        elif outcome == "failed" and raised.code != "turn-expired":
+            self._tell(running, error)
 
     def _tell(self, running: Running, error: BaseException) -> None:
         claim, tries = running.claim, self._hub.db.policy.turn_tries
@@ -145,7 +148,7 @@ class Turns(Feed[Lane, Running]):
         self.loop.write(command, (claim.ticket, *args), claim.scope, ignore, insist=True)
 
     def renew(self, held: Running) -> None:
-        if not held.lost:
+        if not (held.lost or held.ending):
             self.loop.write(turns.renew, (held.claim.ticket,), held.claim.scope)
 
     def tick(self, now: float) -> None:
@@ -155,7 +158,7 @@ class Turns(Feed[Lane, Running]):
             self._end(running, turns.release)
 
     def notice_stops(self) -> None:
-        watched = {running.claim.ticket: running for running in self.held if not running.lost}
+        watched = {r.claim.ticket: r for r in self.held if not (r.lost or r.ending)}
         for ticket in self.loop.read(_lost, list(watched)) if watched else ():
             if not ((turn := watched[ticket].turn) and turn._deferred):
                 log.warning("turn %d was stopped, or its lease lapsed", ticket.turn)
@@ -168,6 +171,9 @@ class Turns(Feed[Lane, Running]):
     def release_all(self) -> None:
         """The grace period is over. A cancelled handler is waited for; a plain one cannot be."""
         for running in tuple(self.held):
+            if running.ending:
+                self.held.remove(running)
+                continue
             if not running.lost:
                 self._write(running, turns.release)
             if not self._interrupt(running) or running in self._resting:
@@ -175,29 +181,9 @@ class Turns(Feed[Lane, Running]):
         self._resting.clear()
 
 
-def _follows_answer(error: BaseException, answered: list[int]) -> bool:
-    """A change of a source that is still unanswered is no failure: that source is offered again."""
-    if isinstance(error, Refused) and error.code in _SOURCE_CHANGED:
-        return not set(answered).isdisjoint(error.details.get("changed", ()))
-    return bool(answered)
-
-
-def _may_pass(error: BaseException) -> bool:
-    return error.retryable if isinstance(error, Refused) else isinstance(error, Interrupted)
-
-
 def _told(outcome: object) -> None:
     if isinstance(outcome, BaseException):
         log.error("on_error raised %s", failures.describe(outcome))
-
-
-def _unattended(tx: Tx, ticket: Ticket) -> list[bool]:
-    """Whether finishing would leave a source that the tables have not dealt with.
-
-    They deal with all of them when a default reply is refused. A refused progress note or post
-    says nothing of the other sources, and its handler never got to answer them.
-    """
-    return [any(row.state == "claimed" for row in turns.sources(tx, turns.load(tx, ticket.turn)))]
 
 
 def _lost(tx: Tx, tickets: list[Ticket]) -> list[Ticket]:

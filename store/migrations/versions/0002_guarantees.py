@@ -60,6 +60,7 @@ def upgrade() -> None:
     _run("UPDATE store SET identity = :identity", identity=secrets.token_hex(16))
     _mark_restores()
     _run("UPDATE intent SET file = '{}' WHERE file IS NOT NULL AND digest = ''")  # purged names
+    _address_sends()
     _key_notes_by_turn()
     _key_steps_by_target()
     if op.get_bind().dialect.name == "postgresql":
@@ -89,7 +90,12 @@ def _add_columns() -> None:
             _may("origin", Int),
             _must("edition", Int, 0),
         ],
-        "intent": [_must("lease_seconds", Time, 0)],
+        "intent": [
+            _must("lease_seconds", Time, 0),
+            sa.Column("kind", Text, nullable=False, server_default="reply"),
+            _may("target", Int),
+            _must("not_before", Time, 0),
+        ],
         "part": [_may("inferred", Flag)],
         "attachment": [_must("lease_seconds", Time, 0)],
     }
@@ -156,6 +162,15 @@ def _mark_restores() -> None:
         " FROM event, store WHERE event.id = attention.message"
         " AND coalesce(sent_at, received_at) <= restored_at)"
     )
+
+
+def _address_sends() -> None:
+    """A reply to a report goes to whoever asked for the work, which may be several reports back."""
+    _run("UPDATE intent SET kind = 'post' WHERE source IS NULL")
+    _run("UPDATE intent SET target = source")
+    cause = "SELECT parent FROM event WHERE id = target AND kind = 'report' AND parent IS NOT NULL"
+    while _run(f"UPDATE intent SET target = ({cause}) WHERE EXISTS ({cause})").rowcount:
+        pass
 
 
 def _key_notes_by_turn() -> None:

@@ -1,6 +1,7 @@
-"""Breadth-first exploration of the spec.
+"""Breadth-first exploration of the core.
 
-A *world* (`worlds`) is an opening and a few scenario steps to use as moves. `model` plays them in
-memory, through the compiled tables and the pure functions that the store runs. `witness` judges
-each step, `search` tries every order, and `replay` holds the model to the real store.
+A *world* (`worlds`) is an opening and a few scenario steps to use as moves. `driver` plays them on
+the core that the store runs, with its rows in `memory`. `search` tries every order, until no state
+has a new `canonical` form. `witness` and `invariants` judge each step and state, and `replay` holds
+the rows in memory to those of a real store.
 """

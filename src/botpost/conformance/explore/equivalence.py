@@ -1,34 +1,48 @@
 """Whether two specs behave alike, for judging a mutant that no invariant kills."""
 
 import sqlite3
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
+from copy import copy
 from dataclasses import dataclass
-from functools import cache
 from tempfile import gettempdir
 from typing import Any
 
-from botpost.conformance.explore.game import Game, Node
-from botpost.conformance.explore.model.state import UNOBSERVED, Move, Violation
-from botpost.conformance.explore.replay import Theatre
+from botpost.conformance.explore.driver import Driver
+from botpost.conformance.explore.search import Explorer
+from botpost.conformance.explore.stages import Stages
+from botpost.conformance.explore.states import Move, State, Violation
 from botpost.conformance.explore.store_search import search_store
-from botpost.conformance.explore.worlds import Line, World, model_worlds
+from botpost.conformance.explore.worlds import Line, World, memory_worlds
 from botpost.conformance.steps import parse
 from botpost.statemachines.compiler import Spec
+from botpost.statemachines.records import Values
 from botpost.store import schema
 
 _NAMES_A_RULE = ("rule", "decided_by")
 
 
-def _outcome(game: Game, node: Node, move: Move) -> tuple[object, ...]:
-    """An effect that the model does not keep counts as behaviour, so that losing it shows."""
+def _outcome(driver: Driver, state: State, move: Move) -> object:
+    """The result, and every row but for rule names."""
     try:
-        after = game.play(node, move)
+        play = driver.play(state, move)
     except Violation as violation:
-        return None, str(violation)
-    unkept = [name for step in game.model.fired for name in step.effects if name in UNOBSERVED]
-    return after, after and game.result, game.model.woke, unkept
+        return str(violation)
+    if play is None:
+        return None
+    changed = (pair for pair in play.state.tables.items() if pair[1] is not state.tables[pair[0]])
+    rows = {
+        (table, key): after
+        for table, rows in changed
+        for key in rows.keys() | state.tables[table].keys()
+        if (after := _unnamed(rows.get(key))) != _unnamed(state.tables[table].get(key))
+    }
+    return play.result, rows
+
+
+def _unnamed(row: Values | None) -> Values | None:
+    return row and {name: value for name, value in row.items() if name not in _NAMES_A_RULE}
 
 
 @dataclass(slots=True)
@@ -38,37 +52,32 @@ class _Rival:
     difference: str | None = None
 
 
-def _in_model(one: Spec, rivals: Sequence[_Rival], world: World, fired: set[str]) -> None:
+def _in_memory(stages: Stages, rivals: Sequence[_Rival], world: World, fired: set[str]) -> None:
     """One search serves them all: a rival plays only the moves that fire a rule that it changed."""
-    first, watching = Game(one, world, witnessed=False), defaultdict[str, list[int]](list)
-    games = cache(lambda number: Game(rivals[number].spec, world, witnessed=False))
+    first, watching = Driver(stages, world), defaultdict[str, list[int]](list)
+    explorer, drivers = Explorer(first, witnessed=False), [copy(first) for _ in rivals]
     for number, rival in enumerate(rivals):
+        drivers[number].spec = rival.spec
         for rule in rival.changed:
             watching[rule].append(number)
-    end = len(world.opening) + world.depth
-    seen, queue = set(), deque[tuple[Node, tuple[Move, ...]]]([(first.empty, ())])
-    while queue and not all(rival.difference for rival in rivals):
-        node, trace = queue.popleft()
-        for move in first.opening[len(trace) :][:1] or first.moves:
-            outcome = _outcome(first, node, move)
-            rules = {step.rule for step in first.model.fired}
-            fired |= rules
-            for number in {number for rule in rules for number in watching[rule]}:
-                rival = rivals[number]
-                if not rival.difference and _outcome(games(number), node, move) != outcome:
-                    lines = [step.line for step in (*trace, move)]
-                    rival.difference = f"in {world.name}, after {lines}"
-            after = first.model.freeze(), None
-            opening = len(trace) < len(world.opening)
-            fits = len(trace) + 1 < end and len(first.model.sends) <= world.sends
-            if outcome[0] and fits and (opening or after not in seen):
-                seen.add(after)
-                queue.append((after, (*trace, move)))
+    for state, play in explorer.plays():
+        rules = {step.rule for step in play.tx.fired}
+        fired |= rules
+        asked = {n for rule in rules for n in watching[rule] if not rivals[n].difference}
+        outcome = asked and _outcome(first, state, play.move)
+        for number in asked:
+            if _outcome(drivers[number], state, play.move) != outcome:
+                lines = [step.line for step in first.set_up] + [
+                    move.line for move in explorer.trace()
+                ]
+                rivals[number].difference = f"in {world.name}, after {lines}"
+        if asked and not _undecided(rivals):
+            return
 
 
-def _on_store(theatre: Theatre, lines: tuple[Line, ...]) -> object:
+def _on_store(stages: Stages, lines: tuple[Line, ...]) -> object:
     """The results, and every row but for rule names and temporary paths."""
-    with theatre.stage() as stage, closing(sqlite3.connect(stage.store)) as store:
+    with stages.stage() as stage, closing(sqlite3.connect(stage.store)) as store:
         try:
             results = [parse(line).run(stage) | {"rules": (), "advice": ""} for line in lines]
         except Exception as error:
@@ -84,7 +93,7 @@ def _on_store(theatre: Theatre, lines: tuple[Line, ...]) -> object:
 def differences(one: Spec, others: Sequence[Spec]) -> list[str | None]:
     """For each, a trace on which it differs, or None if every trace within the bounds is the same.
 
-    Results, states and effects are compared. The names of rules are not.
+    Results and rows are compared. The names of rules are not.
     """
     rivals = [
         _Rival(other, {name for name, rule in one.rules.items() if other.rules.get(name) != rule})
@@ -94,11 +103,12 @@ def differences(one: Spec, others: Sequence[Spec]) -> list[str | None]:
         if _initials(one) != _initials(rival.spec):
             rival.difference = "in their tables or initial states"
     fired: set[str] = set()
-    for world in model_worlds().values():
-        _in_model(one, _undecided(rivals), world, fired)
-    if undecided := _undecided(rivals):
-        wanted = {name for name, rule in one.rules.items() if not rule.never} - fired
-        with closing(Theatre(one)) as first:
+    with closing(Stages(one)) as first:
+        for world in memory_worlds().values():
+            if undecided := _undecided(rivals):
+                _in_memory(first, undecided, world, fired)
+        if undecided := _undecided(rivals):
+            wanted = {name for name, rule in one.rules.items() if not rule.never} - fired
             runs = search_store(first, wanted).runs
             for rival in undecided:
                 _in_store(first, rival, runs)
@@ -113,8 +123,8 @@ def _undecided(rivals: Sequence[_Rival]) -> list[_Rival]:
     return [rival for rival in rivals if rival.changed and not rival.difference]
 
 
-def _in_store(first: Theatre, rival: _Rival, runs: Sequence[Any]) -> None:
-    with closing(Theatre(rival.spec)) as second:
+def _in_store(first: Stages, rival: _Rival, runs: Sequence[Any]) -> None:
+    with closing(Stages(rival.spec)) as second:
         for run in runs:
             touched = any(rival.changed.intersection(result["rules"]) for result in run.results)
             if touched and _on_store(first, run.lines) != _on_store(second, run.lines):

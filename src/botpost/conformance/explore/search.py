@@ -2,17 +2,18 @@
 
 import gc
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from botpost.conformance.explore import invariants
-from botpost.conformance.explore.game import Game, Node, Predicted
-from botpost.conformance.explore.model.state import Move, Violation
+from botpost.conformance.explore import invariants, witness
+from botpost.conformance.explore.canonical import Canonical
+from botpost.conformance.explore.driver import Driver, Play, Predicted
+from botpost.conformance.explore.states import Move, State, Violation
+from botpost.conformance.explore.witness import Truth
 from botpost.conformance.explore.worlds import World
-from botpost.statemachines.compiler import Spec
 
-_DRAIN_STEPS = 60
-_REPORT_EVERY = 1_000
+_DRAIN_STEPS = 100
+_REPORT_EVERY = 500
 
 Progress = Callable[[int, int], None]
 """Is told the depth in hand, and the number of states so far."""
@@ -29,144 +30,167 @@ class Counterexample:
 
 @dataclass(slots=True)
 class Search:
-    """Node `n` was reached from node `parents[n]`, by `moves[n]`."""
+    """What a search found. State `n` came from state `parents[n]`, by the world's `moves[n]`."""
 
-    game: Game
-    nodes: dict[Node, None] = field(default_factory=dict)
+    world: World
     parents: list[int] = field(default_factory=list)
-    moves: list[Move] = field(default_factory=list)
+    moves: list[int] = field(default_factory=list)
     transitions: int = 0
     depth: int = 0
     complete: bool = False
     """Whether no state lies beyond the depth that was reached."""
-    firings: dict[str, tuple[int, Move | None]] = field(default_factory=dict)
-    """For each rule, the node and the move of its first firing; or a length of the opening."""
-    drained: set[Node] = field(default_factory=set)
+    firings: dict[str, tuple[int, int | None]] = field(default_factory=dict)
+    """For each rule, the state and the move of its first firing; or a length of the opening."""
     counterexample: Counterexample | None = None
-    _tail: list[Move] = field(default_factory=list)
-    """The steps in hand, past the node that is being expanded."""
 
     @property
     def states(self) -> int:
         return len(self.parents)
 
-    def trace(self, node: int) -> list[Move]:
-        """From the empty store."""
+    def trace(self, driver: Driver, state: int) -> list[Move]:
+        """From the end of the set-up."""
         moves = []
-        while node > 0:
-            moves.append(self.moves[node])
-            node = self.parents[node]
-        return [*self.game.opening, *reversed(moves)]
+        while state > 0:
+            moves.append(driver.moves[self.moves[state]])
+            state = self.parents[state]
+        return [*driver.opening, *reversed(moves)]
 
-    def run(self, progress: Progress | None = None) -> None:
-        expanding = -1
+
+class Node(NamedTuple):
+    state: State
+    truth: Truth | None
+    form: int
+    """A hash of both. Among a million, two are alike by chance once in 30 million searches."""
+
+
+class Explorer:
+    """Without a witness no invariant is judged, and there are fewer states."""
+
+    def __init__(self, driver: Driver, *, witnessed: bool = True) -> None:
+        self.driver, self.search = driver, Search(driver.world)
+        self._canonical = Canonical(driver.world).form
+        self._first = self._node(driver.first, Truth() if witnessed else None)
+        self._seen: set[int] = set()
+        self._drained: set[int] = set()
+        self._expanding, self._tail = -1, list[Move]()
+        """The state that is being expanded, and the steps in hand past it."""
+
+    def _node(self, state: State, truth: Truth | None) -> Node:
+        return Node(state, truth, hash((self._canonical(state), truth)))
+
+    def _after(self, node: Node, play: Play) -> Node:
+        follow = node.truth is not None and witness.FOLLOWERS.get(play.move.do)
         try:
-            frontier = [self._open()]
-            while frontier and self.depth < self.game.world.depth:
-                layer, frontier = frontier, []
-                for node in layer:
-                    expanding += 1
-                    frontier += self._expand(expanding, node)
-                    if progress and not expanding % _REPORT_EVERY:
-                        progress(self.depth, self.states)
-                self.depth += bool(frontier)
-            self.complete = not frontier
-        except Violation as violation:
-            trace = [*self.trace(expanding), *self._tail] if self.parents else self._tail
-            moves = self.depth + (expanding >= 0)
-            script = self.game.predict(trace)
-            self.counterexample = Counterexample(
-                violation.invariant, violation.detail, moves, script
-            )
+            truth = follow(node.truth, play) if follow and node.truth is not None else node.truth
+            if play.state is node.state and truth == node.truth:
+                return node
+            return self._node(play.state, truth)
+        except LookupError as error:
+            raise Violation("wiring", f"a row that another refers to is missing: {error}") from None
 
-    def _open(self) -> Node:
-        node = self.game.empty
-        for move in self.game.opening:
+    def plays(self, progress: Progress | None = None) -> Iterator[tuple[State, Play]]:
+        """Search, and give each move that is played, with the state that it was played on."""
+        search, driver, node = self.search, self.driver, self._first
+        for move in driver.opening:
             self._tail.append(move)
-            node = self.game.play(node, move) or node
-            for step in self.game.model.fired:
-                self.firings.setdefault(step.rule, (len(self._tail), None))
-            self._judge(node, drain=False)
+            if play := driver.play(node.state, move):
+                yield node.state, play
+                node = self._after(node, play)
+                for step in play.tx.fired:
+                    search.firings.setdefault(step.rule, (len(self._tail), None))
+                self._judge(node, drain=False)
         self._tail = []
-        self._add(node, 0, self.game.opening[-1])
-        return node
+        self._add(node, 0)
+        frontier = [node]
+        while frontier and search.depth < search.world.depth:
+            layer, frontier = frontier[::-1], []
+            while layer:
+                self._expanding += 1
+                yield from self._expand(layer.pop(), frontier)
+                if progress and not self._expanding % _REPORT_EVERY:
+                    progress(search.depth, search.states)
+            search.depth += bool(frontier)
+        search.complete = not frontier
 
-    def _expand(self, number: int, node: Node) -> list[Node]:
-        game, found, firings = self.game, [], self.firings
-        for move in game.moves:
+    def _expand(self, node: Node, frontier: list[Node]) -> Iterator[tuple[State, Play]]:
+        search, firings = self.search, self.search.firings
+        for number, move in enumerate(self.driver.moves):
             self._tail = [move]
-            after = game.play(node, move)
-            if after is None or len(game.model.sends) > game.world.sends:
+            play = self.driver.play(node.state, move)
+            if play is None or _sends(play.state) > search.world.sends:
                 continue
-            self.transitions += 1
-            for step in game.model.fired:
+            yield node.state, play
+            search.transitions += 1
+            for step in play.tx.fired:
                 if step.rule not in firings:
-                    firings[step.rule] = number, move
-            if after != node and after not in self.nodes:
-                self._add(after, number, move)
-                found.append(after)
-        return found
+                    firings[step.rule] = self._expanding, number
+            if (after := self._after(node, play)).form not in self._seen:
+                self._add(after, number)
+                frontier.append(after)
 
-    def _add(self, node: Node, parent: int, move: Move) -> None:
-        self.nodes[node] = None
-        self.parents.append(parent)
-        self.moves.append(move)
+    def trace(self) -> list[Move]:
+        """The moves that lead to the one in hand, and that one."""
+        known = self.search.trace(self.driver, self._expanding) if self.search.parents else []
+        return [*known, *self._tail]
+
+    def run(self, progress: Progress | None = None) -> Search:
+        # A search makes millions of objects that last, so collecting them all only costs time.
+        thresholds = gc.get_threshold()
+        gc.set_threshold(50_000, 10, 10**6)
+        try:
+            for _ in self.plays(progress):
+                pass
+        except Violation as found:
+            moves = self.search.depth + (self._expanding >= 0)
+            script = [step._replace(state=None) for step in self.driver.predict(self.trace())]
+            self.search.counterexample = Counterexample(
+                found.invariant, found.detail, moves, script
+            )
+        finally:
+            gc.set_threshold(*thresholds)
+        return self.search
+
+    def _add(self, node: Node, move: int) -> None:
+        self._seen.add(node.form)
+        self.search.parents.append(max(self._expanding, 0))
+        self.search.moves.append(move)
         self._judge(node, drain=True)
 
     def _judge(self, node: Node, *, drain: bool) -> None:
-        """The model must be open on the node."""
-        if node[1] is not None and node not in self.drained:
-            invariants.judge(self.game.model, node[1])
-            if drain:
-                self._drain(node)
-
-    def _drain(self, node: Node) -> None:
-        """Draining is deterministic, so it can stop at any node that has been drained before."""
-        game, passed = self.game, [node]
-        while after := self._drain_one_step(node):
-            node = after
-            if node in self.drained:
-                break
-            assert node[1]
-            invariants.judge(game.model, node[1])
-            passed.append(node)
+        """Draining is deterministic, so it can stop at any state that has been drained before."""
+        passed: list[int] = []
+        while node.truth is not None and node.form not in self._drained:
+            invariants.judge(node.state, node.truth)
+            if not drain:
+                return
+            passed.append(node.form)
             if len(passed) > _DRAIN_STEPS:
                 raise Violation("every_message_ends", f"{_DRAIN_STEPS} steps do not drain it")
-        else:
-            assert node[1]
-            game.model.thaw(node[0])
-            invariants.judge_drained(game.model, node[1])
-        self.drained.update(passed)
+            if (after := self._drain_one_step(node)) is None:
+                invariants.judge_drained(node.state, node.truth)
+                break
+            node = after
+        self._drained.update(passed)
 
     def _drain_one_step(self, node: Node) -> Node | None:
-        for move in self.game.draining(node):
+        for move in self.driver.draining(node.state):
             self._tail.append(move)
-            after = self.game.play(node, move)
-            if after and after != node:
+            play = self.driver.play(node.state, move)
+            after = self._after(node, play) if play else node
+            if after.form != node.form or after.state.now != node.state.now:
                 return after
             self._tail.pop()
         return None
 
 
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """A search makes millions of tuples and no cycles, so collecting would only cost time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
+def _sends(state: State) -> int:
+    """All that the bots have said: replies, and Channel messages."""
+    tables = state.tables
+    placed = (tables["event"][message,] for message, _ in tables["placement"])
+    return len(tables["intent"]) + sum(
+        bool(e["from_bot"]) for e in placed if e["kind"] == "message"
+    )
 
 
-def explore(
-    spec: Spec, world: World, *, witnessed: bool = True, progress: Progress | None = None
-) -> Search:
-    """Without a witness no invariant is judged, and there are fewer states."""
-    search = Search(Game(spec, world, witnessed=witnessed))
-    with _no_collection():
-        search.run(progress)
-        search.nodes.clear()
-        search.drained.clear()
-    return search
+def explore(driver: Driver, *, witnessed: bool = True, progress: Progress | None = None) -> Search:
+    return Explorer(driver, witnessed=witnessed).run(progress)

@@ -1,11 +1,11 @@
-"""Breadth-first search of the real store, for the rules that lie outside the model."""
+"""Breadth-first search of the real store, for the rules that no world reaches in memory."""
 
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from botpost.conformance.explore.replay import Theatre, broken_invariant
+from botpost.conformance.explore.stages import Stages, broken_invariant
 from botpost.conformance.explore.worlds import Line, World, read_worlds
 from botpost.conformance.steps import parse
 from botpost.statemachines.compiler import Spec
@@ -38,9 +38,9 @@ def store_worlds() -> dict[str, World]:
     return read_worlds(Path(__file__).with_name("store_worlds.toml"))
 
 
-def _play(theatre: Theatre, lines: tuple[Line, ...]) -> Run:
+def _play(stages: Stages, lines: tuple[Line, ...]) -> Run:
     results = []
-    with theatre.stage() as stage:
+    with stages.stage() as stage:
         try:
             for line in lines:
                 results.append(parse(line).run(stage))
@@ -58,21 +58,21 @@ def _leads_on(spec: Spec, run: Run) -> bool:
     return last.get("outcome") != "refused" or any(rule.to or rule.do for rule in rules)
 
 
-def _runs(theatre: Theatre, world: World) -> Iterator[Run]:
+def _runs(stages: Stages, world: World) -> Iterator[Run]:
     queue = deque([world.opening])
     while queue:
         lines = queue.popleft()
         for move in world.moves:
-            yield (run := _play(theatre, (*lines, move)))
-            if len(lines) + 1 - len(world.opening) < world.depth and _leads_on(theatre.spec, run):
+            yield (run := _play(stages, (*lines, move)))
+            if len(lines) + 1 - len(world.opening) < world.depth and _leads_on(stages.spec, run):
                 queue.append(run.lines)
 
 
-def search_store(theatre: Theatre, wanted: Collection[str]) -> StoreSearch:
+def search_store(stages: Stages, wanted: Collection[str]) -> StoreSearch:
     """Each world is searched until it has fired the wanted rules that it aims at."""
     search, missing = StoreSearch(), set(wanted)
     for world in store_worlds().values():
-        runs = _runs(theatre, world)
+        runs = _runs(stages, world)
         while any(rule.startswith(world.aims) for rule in missing) and (run := next(runs, None)):
             search.runs.append(run)
             search.worlds[world.name] += 1

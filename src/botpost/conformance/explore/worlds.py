@@ -25,6 +25,12 @@ class World:
     """Prefixes of the rules that a search of the real store looks for here."""
     deep: Mapping[str, Any] = field(default_factory=dict)
     """The `depth` and `sends` of a deep search."""
+    reach: int = 4
+    """The depth that is searched for each rule's scenario."""
+
+    @property
+    def has_foreign_bots(self) -> bool:
+        return any(line.get("from_bot") for line in self.moves)
 
 
 @cache
@@ -46,5 +52,5 @@ def read_worlds(path: Path) -> dict[str, World]:
     }
 
 
-def model_worlds() -> dict[str, World]:
+def memory_worlds() -> dict[str, World]:
     return read_worlds(Path(__file__).with_name("worlds.toml"))

@@ -16,7 +16,7 @@ from botpost.conformance.fuzz.player import Line
 from botpost.statemachines.compiler import Spec
 from botpost.statemachines.loader import Rule, Table
 
-_ACTION = "to", "do", "outcome", "refuse"
+_ACTION = "to", "do", "outcome", "refuse", "reason"
 _FIRST_EPISODES = 6
 
 Change = tuple[str, str, dict[str, Any]]
@@ -61,7 +61,11 @@ def _answers(table: Table, rule: Rule, siblings: list[Rule]) -> Iterator[Change]
         yield "refusal", f"drops {rule.refuse}", {"refuse": None}
         yield from (("refusal", f"becomes {code}", {"refuse": code}) for code in refusals[:1])
     elif code := next((sibling.refuse for sibling in siblings if sibling.refuse), None):
-        yield "refusal", f"adds {code}", {"refuse": code}
+        nothing = {"to": None, "do": (), "outcome": None, "reason": None}
+        yield "refusal", f"adds {code}", {"refuse": code, **nothing}
+    if rule.reason:
+        other = next((s.reason for s in siblings if s.reason not in (None, rule.reason)), None)
+        yield "reason", f"becomes {other}" if other else "is dropped", {"reason": other}
     if rule.outcome:
         other = next((s.outcome for s in siblings if s.outcome not in (None, rule.outcome)), None)
         yield "outcome", f"becomes {other}" if other else "is dropped", {"outcome": other}

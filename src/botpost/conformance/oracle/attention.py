@@ -95,7 +95,8 @@ def weigh(
     grounds = _grounds(message, lane, reasons, subscription) if reads and live else {}
     mode = min(grounds.values(), key=("now", "digest", "never").index, default=None)
     if grounds:
-        verdict = _suppression(w, message, lane) or ("filed" if mode == "never" else "wake")
+        verdict = _suppression(w, message, lane) or "wake"
+        verdict = "filed" if mode == "never" and verdict in ("wake", "join") else verdict
     else:
         overhears = reads and context and (subscription == "mentions" or not live)
         verdict = "context" if overhears else "ignored"

@@ -1,7 +1,9 @@
 """Claiming a turn, its context, and how it ends (rulings 30 to 32)."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from botpost.conformance.oracle import attention, authority, following, inbound, outbox
 from botpost.conformance.oracle.world import (
@@ -15,6 +17,8 @@ from botpost.conformance.oracle.world import (
     found,
     step,
 )
+
+_FENCED = "grant-revoked", "capability-unavailable", "stale-route", "reply-exists"
 
 
 def held(w: World, bot: str | None) -> Turn:
@@ -40,7 +44,13 @@ def claim(w: World, bot: str | None = None) -> Result:
         if turn in w.turns and (turn.altered or turn.sources != content):
             turn.state, turn.moved = "spent", w.now
             keys = turn.keys if turn.sources == content else object()
-            turn = Turn(turn.lane, tries=turn.tries, began=turn.began, keys=keys)
+            turn = Turn(
+                turn.lane,
+                tries=turn.tries,
+                began=turn.began,
+                keys=keys,
+                handed_back=turn.handed_back,
+            )
         claims[:] = [replace(each, state="lost") if each is turn else each for each in claims]
         claims.append(turn)
         turn.state, turn.moved, turn.lease = "running", w.now, w.policy.turn_lease_seconds
@@ -199,12 +209,40 @@ def setback(w: World, turn: Turn) -> None:
     _again(w, turn, min(w.now, turn.due) + wait, allowed=turn.tries < w.policy.turn_tries)
 
 
+def _answered(w: World, turn: Turn) -> set[Message]:
+    replies = (send for send in w.sends if send.turn is turn and send.slot == "default")
+    return {source for reply in replies for source in reply.holds if source in turn.sources}
+
+
+@step("raise")
+def raises(w: World, bot: str | None = None, code: str = "", **error: Any) -> Result:
+    """Ruling 31: what the tables have dealt with is no failure, and a passing trouble is free."""
+    turn, changed = w.turn(bot), code in outbox.CHANGES
+    if "to" in error and error["to"] not in turn.names:
+        raise Refusal("not-a-source")
+    answered = _answered(w, turn)
+    after_answer = turn.names.get(error.get("to", "")) in answered if changed else bool(answered)
+    fenced = changed or code in _FENCED
+    if after_answer:
+        with suppress(Refusal):
+            finish(w, bot, failed=True)
+        return {"outcome": "failed-after-answer"}
+    if turn.state != "running" or w.now >= turn.due:
+        return {"outcome": {"refused", "failed", "pause"}}
+    if fenced and all(item.state != "claimed" for item in turn.attention()):
+        return finish(w, bot) | {"outcome": "fenced"}
+    if turn.handed_back < 8 and changed:
+        return release(w, bot) | {"outcome": "again"}
+    if turn.handed_back < 8 and error.get("passing") and not fenced:
+        return {"outcome": "pause"}
+    return finish(w, bot, failed=True) | {"outcome": "failed"}
+
+
 @step("finish")
 def finish(w: World, bot: str | None = None, failed: bool = False) -> Result:
     turn = w.turn(bot)
     if failed:
-        replies = (send for send in w.sends if send.turn is turn and send.slot == "default")
-        if any(reply.holds & {*turn.sources, *turn.context} for reply in replies):
+        if _answered(w, turn):
             w.notices.add(("handler-failed", turn))
         setback(w, held(w, bot))
     elif not turn.deferred:
@@ -233,7 +271,7 @@ def renew(w: World, bot: str | None = None) -> Result:
 def release(w: World, bot: str | None = None) -> Result:
     turn = held(w, bot)
     turn.state, turn.due, turn.tries = "retrying", float("-inf"), turn.tries - 1
-    turn.moved = w.now
+    turn.moved, turn.handed_back = w.now, turn.handed_back + 1
     return {"outcome": "released"}
 
 

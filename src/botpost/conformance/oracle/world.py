@@ -282,6 +282,7 @@ class Turn:
     moved: float = 0
     relayed: bool = False
     deferred: bool = False
+    handed_back: int = 0
     files: dict[Message, dict[str, str]] = field(default_factory=dict)
     selected: set["Selection"] = field(default_factory=set)
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from botpost.statemachines.compiler import Spec
-from botpost.statemachines.loader import ANY, Names, Rule, SpecError, Table
+from botpost.statemachines.loader import ANY, Effect, Names, Rule, SpecError, Table
 
 Standing = Literal["missing", "cited", "kept", "host", "unaccounted"]
 
@@ -148,4 +148,11 @@ def is_machine(table: Table) -> bool:
 def verdict(rule: Rule) -> str:
     if rule.never:
         return "cannot happen"
-    return f"refuse {rule.refuse}" if rule.refuse else rule.outcome or ""
+    if rule.refuse:
+        return f"refuse {rule.refuse}"
+    return f"{rule.outcome or ''} ({rule.reason})" if rule.reason else rule.outcome or ""
+
+
+def described(effect: Effect) -> str:
+    fires = ", ".join(f"`{event}`" for event in effect.fires)
+    return f"{effect.about} It may fire {fires}." if fires else effect.about

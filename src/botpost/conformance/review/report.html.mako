@@ -88,7 +88,7 @@ ${line("Tests", " ".join(f"`{test}`" for test in clause.tests))}\
 <div><b>→ ${rule.to}</b></div>
 % endif
 % for effect in rule.do:
-<code title="${table.effects[effect]}">${effect}</code>
+<code title="${table.effects[effect].about}">${effect}</code>
 % endfor
 <div class="${'refusal' if rule.refuse else ''}">${verdict(rule) or ("" if rule.to or rule.do else "no change")}</div>
 <div class="muted">${prose(rule.why)}</div></td>
@@ -203,7 +203,7 @@ ${linked("Cites", "clause", invariant.cite)}${line("Check", f"`{invariant.check}
 ${diagram(name, table)}${terms("States", table.states)}
   % endif
 ${terms("Facts", {f"{fact} = {value}": text for fact, values in table.facts.items() for value, text in values.items()})}\
-${terms("Effects", table.effects)}${terms("Refusals", table.refusals)}
+${terms("Effects", {name: described(effect).replace("`", "") for name, effect in table.effects.items()})}${terms("Reasons", table.reasons)}${terms("Refusals", table.refusals)}
   % for event, rules in table.on.items():
 <h3>${name}.${event} <span class="muted">${prose(table.events[event].about)}</span></h3>
 <div class="wide"><table><thead><tr><th class="name">Rule</th>

@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 
 from botpost.conformance import vectors
 from botpost.conformance.review import drawing
-from botpost.conformance.review.book import Book, is_machine, verdict
+from botpost.conformance.review.book import Book, described, is_machine, verdict
 from botpost.conformance.review.citations import citation_problems
 from botpost.conformance.review.documents import Copy, read_copies
 from botpost.statemachines.compiler import spec_folder
@@ -66,6 +66,7 @@ def write_report(
         drawing=drawing,
         is_machine=is_machine,
         verdict=verdict,
+        described=described,
         prose=_prose,
     )
     out.mkdir(parents=True, exist_ok=True)

@@ -22,7 +22,7 @@ from botpost.events import Id
 from botpost.handles.files import Progress
 from botpost.results import Saved, Selection
 from botpost.statemachines import files
-from botpost.statemachines.content import digest
+from botpost.statemachines.content import hash_of
 from botpost.testing.scripted import Crash, ScriptedProvider
 
 
@@ -36,7 +36,7 @@ class Desk:
     selections: dict[str, Selection] = field(default_factory=dict)
 
     def workspace(self, bot: str) -> Path:
-        return self.root / f"workspace-{digest(bot)}"
+        return self.root / f"workspace-{hash_of(bot)}"
 
     def provide(self, stage: Stage, bot: str) -> Path:
         if bot not in self.provided:

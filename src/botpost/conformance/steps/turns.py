@@ -20,6 +20,7 @@ from botpost.conformance.steps.files import desk
 from botpost.errors import Refused
 from botpost.events import Id
 from botpost.handles import turn
+from botpost.statemachines import handlers
 
 
 class Turn(ByBot):
@@ -135,3 +136,19 @@ class Finish(InTurn):
         else:
             claimed.finish()
         return {"outcome": "finished"}
+
+
+class Raise(OnSources):
+    """The handler raises, and the turn ends as it would under `serve`.
+
+    `code` is that of a refusal, and `to` names the sources that it found changed.
+    """
+
+    name: ClassVar[str] = "raise"
+    code: Id | None = None
+    passing: bool = False
+
+    def play(self, stage: Stage) -> Result:
+        claimed = self.turn(stage)
+        raised = handlers.Raised("Scripted", self.code, self.passing, self.sources(claimed) or ())
+        return {"outcome": claimed._write(handlers.end, claimed._ticket, raised)}

@@ -1,7 +1,7 @@
 """Generated conformance tests: for each rule of the spec, a shortest scenario that fires it.
 
 "Shortest" means within the openings and moves of the explorer's worlds. A scenario expects only
-what the spec says: the model's results where the model reaches the rule, and elsewhere the rule's
+what the core gives in memory, where a world reaches the rule there. Elsewhere it expects the rule's
 own refusal or outcome.
 """
 

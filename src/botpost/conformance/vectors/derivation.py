@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from botpost.conformance.explore.game import OUTBOX, TURN, Game, Predicted
-from botpost.conformance.explore.model.state import Move
-from botpost.conformance.explore.replay import Theatre
+from botpost.conformance.explore.driver import Driver, Predicted
 from botpost.conformance.explore.search import Search, explore
+from botpost.conformance.explore.stages import Stages
+from botpost.conformance.explore.states import Move
 from botpost.conformance.explore.store_search import Run, StoreSearch, search_store
-from botpost.conformance.explore.worlds import Line, model_worlds
+from botpost.conformance.explore.worlds import Line, memory_worlds
 from botpost.statemachines.compiler import Spec
 
 _ANSWERING = {
@@ -28,8 +28,8 @@ class Vector:
     script: list[Predicted]
     firing: int
     """The index of the step that fires the rule. Any after it look at what it did."""
-    modelled: bool
-    """Whether the model predicted every step, with its rules."""
+    in_memory: bool
+    """Whether it was found in memory, so that every step has its result and its rules."""
 
     def lines(self, spec: Spec) -> list[Line]:
         lines = [step.expecting() for step in self.script]
@@ -46,23 +46,30 @@ class Derivation:
     store_search: StoreSearch
 
 
-def _shortest_traces(searches: Iterable[Search]) -> dict[str, tuple[Game, list[Move]]]:
-    found: dict[str, tuple[Game, list[Move]]] = {}
+def _shortest_traces(
+    stages: Stages, searches: Iterable[Search]
+) -> dict[str, tuple[Driver, list[Move]]]:
+    found: dict[str, tuple[Driver, list[Move]]] = {}
+    lengths: dict[str, int] = {}
     for search in searches:
-        for rule, (node, move) in search.firings.items():
-            trace = search.game.opening[:node] if move is None else [*search.trace(node), move]
-            if rule not in found or len(trace) < len(found[rule][1]):
-                found[rule] = search.game, trace
+        driver = Driver(stages, search.world)
+        for rule, (state, move) in search.firings.items():
+            trace = driver.opening[:state]
+            if move is not None:
+                trace = [*search.trace(driver, state), driver.moves[move]]
+            if (length := len(driver.set_up) + len(trace)) < lengths.get(rule, length + 1):
+                found[rule], lengths[rule] = (driver, trace), length
     return found
 
 
-def _from_model(rule: str, game: Game, trace: list[Move]) -> Vector:
-    fired = game.predict(trace)
-    delivered = dict.fromkeys(move.id for move in trace if move.do in ("message", "edit"))
-    looks = [Move(-1, {"do": "show", "id": name}) for name in delivered]
+def _from_memory(rule: str, driver: Driver, trace: list[Move]) -> Vector:
+    delivered = dict.fromkeys(move.name for move in trace if move.do in ("message", "edit"))
+    looks: list[Line] = [{"do": "show", **name._asdict()} for name in delivered]
     looks = looks if rule.startswith(("revision.", "echo.", "ingress.")) else []
-    looks += [OUTBOX] * any(move.do == "reply" for move in trace) + [TURN] * bool(delivered)
-    return Vector(rule, game.predict([*trace, *looks]), len(fired) - 1, modelled=True)
+    looks += [{"do": "outbox"}] * any(move.do == "reply" for move in trace)
+    looks += [{"do": "turn"}] * bool(delivered)
+    script = driver.predict([*trace, *map(driver.move, looks)])
+    return Vector(rule, script, len(driver.predict(trace)) - 1, in_memory=True)
 
 
 def _expectation(spec: Spec, name: str, run: Run) -> Line:
@@ -75,27 +82,31 @@ def _expectation(spec: Spec, name: str, run: Run) -> Line:
     if name.startswith("ingress.event.") and rule.outcome != "pass":
         return {"outcome": "rejected", "code": rule.outcome}
     answers = any(name.startswith(event) and kind in kinds for event, kinds in _ANSWERING.items())
-    return {"outcome": rule.outcome} if answers and not refusing else {}
+    refused = refusing or last.get("outcome") == "refused"
+    return {"outcome": rule.outcome} if answers and not refused else {}
 
 
 def _from_store(spec: Spec, rule: str, run: Run) -> Vector:
-    script = [Predicted(line, {}, ()) for line in run.lines]
+    script = [Predicted(line, {}) for line in run.lines]
     script[-1] = script[-1]._replace(result=_expectation(spec, rule, run))
-    return Vector(rule, script, len(script) - 1, modelled=False)
+    return Vector(rule, script, len(script) - 1, in_memory=False)
+
+
+def _shallow_searches(stages: Stages) -> Iterable[Search]:
+    for world in memory_worlds().values():
+        yield explore(Driver(stages, replace(world, depth=world.reach)), witnessed=False)
 
 
 def derive(spec: Spec, searches: Iterable[Search] | None = None) -> Derivation:
-    """`searches` are those of the model's worlds, if they have been made already."""
-    if searches is None:
-        searches = (explore(spec, world, witnessed=False) for world in model_worlds().values())
-    traces = _shortest_traces(searches)
+    """`searches` are those of the worlds in memory, if they have been made already."""
     rules = [name for name, rule in spec.rules.items() if not rule.never]
-    with closing(Theatre(spec)) as theatre:
-        rest = search_store(theatre, set(rules) - traces.keys())
+    with closing(Stages(spec)) as stages:
+        traces = _shortest_traces(stages, searches or _shallow_searches(stages))
+        rest = search_store(stages, set(rules) - traces.keys())
     vectors = {}
     for rule in rules:
         if rule in traces:
-            vectors[rule] = _from_model(rule, *traces[rule])
+            vectors[rule] = _from_memory(rule, *traces[rule])
         elif rule in rest.firings:
             vectors[rule] = _from_store(spec, rule, rest.firings[rule])
     return Derivation(vectors, [rule for rule in rules if rule not in vectors], rest)

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from contextlib import closing
 
-from botpost.conformance.explore.replay import Theatre, broken_invariant, mismatch
+from botpost.conformance.explore.replay import mismatch
+from botpost.conformance.explore.stages import Stages, broken_invariant
 from botpost.conformance.stage import Stage
 from botpost.conformance.vectors.derivation import Vector
 from botpost.statemachines.compiler import Spec, rule_code
@@ -33,7 +34,7 @@ def _unkept(spec: Spec, stage: Stage, name: str) -> str | None:
 
 def _failure(spec: Spec, stage: Stage, vector: Vector) -> str | None:
     for index, step in enumerate(vector.script):
-        problem = mismatch(stage, step, rules=vector.modelled)
+        problem = mismatch(stage, step)
         if index == vector.firing:
             problem = problem or _unkept(spec, stage, vector.rule)
         if problem:
@@ -41,12 +42,12 @@ def _failure(spec: Spec, stage: Stage, vector: Vector) -> str | None:
     return broken_invariant(stage)
 
 
-def failures(spec: Spec, vectors: Iterable[Vector], on: Theatre | None = None) -> dict[str, str]:
+def failures(spec: Spec, vectors: Iterable[Vector], on: Stages | None = None) -> dict[str, str]:
     """For each rule whose scenario fails on a store that runs `spec`, why it does."""
     found = {}
-    with closing(on or Theatre(spec)) as theatre:
+    with closing(on or Stages(spec)) as stages:
         for vector in vectors:
-            with theatre.stage() as stage:
+            with stages.stage() as stage:
                 if problem := _failure(spec, stage, vector):
                     found[vector.rule] = problem
     return found

@@ -60,6 +60,27 @@ def fail(p: Player) -> Lines:
         yield from claim(p)
 
 
+@move("bot", 0.3)
+def raise_error(p: Player) -> Lines:
+    yield from in_turn(p, "")
+    who = {"bot": _bot(p)}
+    for _ in range(p.any(0, 0, 0, 0, 7, 8)):
+        yield from ({"do": "release", **who}, {"do": "turn", **who})
+    errors: list[Line] = [
+        {},
+        {"passing": True},
+        {"code": "source-revised"},
+        {"code": "stale-route"},
+    ]
+    line, turn = {"do": "raise", **who, **p.any(*errors)}, p.world.latest.get(_bot(p))
+    if turn and (name := p.any(*filter(None, turn.names), "absent")):
+        answer = {"do": "reply", **who, "text": "done", "to": name}
+        recalls = [{"do": "retract", **providers.where(s)} for s in turn.sources if s.place.account]
+        yield from p.any([], [], [answer], recalls)
+        line |= {"to": name} if p.chance(0.5) else {}
+    yield line
+
+
 @move("bot", 0.25)
 def defer(p: Player) -> Lines:
     yield from p.some([{"do": "reply", "bot": _bot(p), "text": "done"}], 0.15)
