@@ -1,8 +1,9 @@
 """Plays each step on the store and on the oracle, and holds the store to every invariant."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any
 
 from botpost.conformance.invariants import Violation, check_store, loops, traced
@@ -36,7 +37,7 @@ class Judge:
         self.steps = 0
         empty = stage.post._db.read(Snapshot)
         self._run = Run(empty, empty, stage.post._db.policy, found=empty.view())
-        self._commits, self._fetches, self._trusting = 0, 0, False
+        self._commits, self._trusting = 0, False
         self._begun: list[Request] = []
         self._recorded: set[int] = set()
         self._twin: Twin | None = None
@@ -76,14 +77,14 @@ class Judge:
             raise invalid("do", f"the oracle does not cover {gap}") from None
         providers = [cast.provider for cast in self.stage.accounts.values()]
         logs = [(provider, len(provider.sent)) for provider in providers]
-        self._fetches -= sum(len(provider.fetches) for provider in providers)
+        reads = [(provider, len(provider.fetches)) for provider in providers]
         try:
             result = step.perform(self.stage)
-            self._fetches += sum(len(provider.fetches) for provider in providers)
+            fetches = [(p.name, *astuple(to)) for p, seen in reads for to in p.fetches[seen:]]
             now = self.stage.clock()
             sent = [Request(p.name, each, now) for p, seen in logs for each in p.sent[seen:]]
             self._log(line, result, sent)
-            violations = [*self._judge_store(line), *self._judge_result(result)]
+            violations = [*self._judge_store(line), *self._judge_result(result, fetches)]
             if self._twin:
                 faults = self._twin.follow(line, result, self.expected)
                 violations += [Violation("caches_change_nothing", fault) for fault in faults]
@@ -102,9 +103,9 @@ class Judge:
         run.found = run.after.view()
         run.stretch = loops.begin(run.after, self.stage.clock(), run.policy)
 
-    def _judge_result(self, result: Result) -> Iterator[Violation]:
-        if self._fetches != (allowed := self.oracle.world.fetches):
-            yield Violation("oracle", f"fetches should be {allowed}, and are {self._fetches}")
+    def _judge_result(self, result: Result, fetches: list[tuple[Any, ...]]) -> Iterator[Violation]:
+        if Counter(fetches) != Counter(allowed := self.oracle.world.fetches):
+            yield Violation("oracle", f"fetches should be {allowed}, and are {fetches}")
         for key, value in self.expected.items():
             got = result.get(key)
             if got not in value if isinstance(value, set) else got != value:

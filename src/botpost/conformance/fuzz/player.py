@@ -131,6 +131,8 @@ class Player:
         if policy:
             yield {"do": "policy", "policy": policy}
         yield from ({"do": "bot", "bot": bot} for bot in self.bots)
+        for bot in self.some(self.bots, 0.05):
+            yield {"do": "workspace", "bot": bot, "as": "withhold"}
         for channel in self.channels:
             members = {"humans": ["hal"], "bots": self.bots, "systems": ["cron"]}
             yield {"do": "channel", "channel": channel, **members}

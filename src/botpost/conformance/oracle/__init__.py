@@ -40,6 +40,7 @@ class Oracle:
 
     def play(self, line: Mapping[str, Any]) -> Result:
         """What the step's result must hold. Where a value is a set, any member will do."""
+        self.world.fetches.clear()
         return self.world.play(line)
 
     def asked(self) -> dict[tuple[int, int], dict[str, Any]]:

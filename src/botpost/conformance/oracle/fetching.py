@@ -28,7 +28,11 @@ def refresh(w: World, id: str, account: str | None = None, conversation: str = "
         raise Refusal("capability-unavailable")
     if authority.barrier(bound, conversation):
         raise Refusal("grant-revoked")
-    w.fetches += 1
+    known = w.place(bound, conversation).messages.get(id)
+    about = (
+        known if known and known.kind == "inbound" else Message(w.place(bound, conversation), id)
+    )
+    w.fetches.append((bound.name, conversation, id, about.chain.author, about.thread, about.direct))
     if not (event := bound.present.get((conversation, id))):
         raise Refusal("provider-unavailable")
     result = inbound.receive(

@@ -16,7 +16,7 @@ def _interrupted(
 ) -> bool:
     """Whether a Human has addressed one of these bots there. Other talk resets nothing."""
     for said in place.messages.values():
-        if said.number > since and said.came_live and not said.is_bots:
+        if said.number > since and said.came in ("live", "local") and not said.is_bots:
             parent = place.messages.get(said.reply_to or "")
             if (
                 any(item.reasons & ADDRESSED for bot, item in said.attention.items() if bot in ours)

@@ -234,7 +234,7 @@ def _store(w: World, stored: Message, event: Event, revised_copy: bool) -> None:
         and (account.name, account.self_id, stored.place.name) in w.places
     ]
     stored.number, stored.at, stored.revised_copy = w.number(), event["at"], revised_copy
-    stored.dated, stored.came_live = not event.get("undated"), event["how"] == "live"
+    stored.dated, stored.came = not event.get("undated"), event["how"]
     stored.at = stored.at if stored.dated else w.now
     stored.mapped = None if ours else found(stored.place.owner).mapped.get(event["sender"])
     stored.chain.author, stored.chain.original = event["sender"], event["content"]

@@ -69,8 +69,7 @@ def _write(w: World, place: Place, author: str, content: Content, number: int) -
     local = sum(m.kind in ("local", "report") for m in place.messages.values())
     message = Message(place, f"@{local + 1}", Chain(author, content), number, "local", at=w.now)
     message.bot, message.mentioned = author if author in w.bots else None, content.mentions
-    message.cause, message.came_live = Cause(number), True
-    message.first = Copy(author, w.now)
+    message.cause, message.first = Cause(number), Copy(author, w.now)
     place.messages[message.id] = message
     return message
 
@@ -137,18 +136,25 @@ def assign(w: World, bot: str | None = None, reads: Any = ()) -> Result:
     turn = turns.held(w, bot)
     names = tuple(_joined(w, channel, turn.lane.bot.name).name for channel in reads)
     source = found(following.deepest(turn.sources))
-    w.assignments[turn.lane.bot.name] = Assignment(turn.lane, source, names)
+    turn.steps["assign"] += 1
+    name = turn, turn.steps["assign"]
+    w.assignments[turn.lane.bot.name] = Assignment(turn.lane, source, names, name)
     return {"outcome": "assigned"}
 
 
 @step("report")
-def report(w: World, text: str, bot: str | None = None, by: str = "assignment") -> Result:
+def report(
+    w: World, text: str, bot: str | None = None, by: str = "assignment", key: str | None = None
+) -> Result:
     if by != "assignment":
         raise Refusal("not-permitted")
-    lane, source, _ = found(w.assignments.get(w.bot(bot).name))
+    lane, source, _, name = found(w.assignments.get(w.bot(bot).name))
     if not lane.bot.active:
         raise Refusal("bot-inactive")
-    message = _write(w, lane.place, lane.bot.name, _said(w, text), w.number())
+    if repeat := _repeat(w, lane.place, (name, key), content := _said(w, text)):
+        return repeat
+    message = _write(w, lane.place, lane.bot.name, content, w.number())
+    lane.place.keys[name, key or object()] = message
     message.kind, message.about, message.thread = "report", source, lane.thread
     message.cause = source.cause._replace(link="report")
     return _published(w, message)

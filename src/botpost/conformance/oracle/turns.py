@@ -156,7 +156,12 @@ def _context(w: World, turn: Turn) -> Result:
             budget -= len(message.chain.text or "")
             turn.context[message] = message.chain.content
     overheard = [
-        {"sender": m.chain.author, "at": round(m.at, 3), "truncated": text != m.chain.text}
+        {
+            "sender": m.chain.author,
+            "at": round(m.at, 3),
+            "came": m.came,
+            "truncated": text != m.chain.text,
+        }
         for m, text in zip(turn.context, texts, strict=True)
     ]
     return {"context": texts[::-1], "overheard": overheard[::-1]}

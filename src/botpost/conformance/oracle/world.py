@@ -198,8 +198,8 @@ class Message:
     from_bot: bool = False
     mapped: str | None = None
     """The Human or system that the host says is behind its sender."""
-    came_live: bool = False
-    """Its first copy was live."""
+    came: str = "local"
+    """How its first copy did: or else `live`, `history` or `fetch`."""
     thread: str | None = None
     reply_to: str | None = None
     about: "Message | None" = None
@@ -374,6 +374,7 @@ class Assignment(NamedTuple):
     lane: Lane
     source: Message
     reads: tuple[str, ...]
+    name: object
 
 
 class World:
@@ -400,7 +401,9 @@ class World:
         self.woken_by_bots: set[tuple[int, str]] = set()
         self.turns: list[Turn] = []
         self.sends: list[Send] = []
-        self.stored = self.native_ids = self.fetches = self.effects = 0
+        self.stored = self.native_ids = self.effects = 0
+        self.fetches: list[tuple[object, ...]] = []
+        """The account and the route of each that the step in hand makes."""
         self.woke: set[str] = set()
         self.said: list[Message] = []
         self.latest: dict[str, Turn] = {}

@@ -136,11 +136,13 @@ class Post(Saying):
         return {"outcome": voice.post(account, self.conversation, self.text, **options).outcome}
 
 
-class Report(BySession):
+class Report(Saying):
     name: ClassVar[str] = "report"
     by: Literal["orchestrator", "assignment"] = "assignment"
     text: Native
 
     def play(self, stage: Stage) -> Result:
         caller = self.caller(stage)
-        return published(stage, Assignment(caller._hub, caller._who).report(self.text))
+        return published(
+            stage, Assignment(caller._hub, caller._who).report(self.text, key=self.key)
+        )

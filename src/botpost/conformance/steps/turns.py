@@ -42,7 +42,12 @@ class Turn(ByBot):
             **handed(claimed.messages),
             "context": [item.text for item in claimed.context],
             "overheard": [
-                {"sender": item.sender, "at": elapsed(item.at), "truncated": item.truncated}
+                {
+                    "sender": item.sender,
+                    "at": elapsed(item.at),
+                    "came": item.provenance,
+                    "truncated": item.truncated,
+                }
                 for item in claimed.context
             ],
             "history": claimed.history,

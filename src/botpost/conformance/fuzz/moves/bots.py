@@ -145,7 +145,13 @@ def read_on(p: Player) -> Lines:
 def assign(p: Player) -> Lines:
     if p.world.assignments and p.chance(0.6):
         by = "assignment" if p.chance(0.9) else "orchestrator"
-        yield {"do": "report", "bot": p.any(*p.world.assignments), "by": by, "text": p.text()}
+        line: Line = {
+            "do": "report",
+            "bot": p.any(*p.world.assignments),
+            "by": by,
+            "text": p.text(),
+        }
+        yield line | p.any({}, {"key": "k1"})
     else:
         yield from in_turn(p, "assign", reads=p.some(p.channels))
 

@@ -97,7 +97,15 @@ def troubled_message(p: Player) -> Lines:
     yield from d.run([*d.changes(), d.conflict, parked_in_conflict, d.file_away], sequels, sequels)
 
 
-@move("bot", 0.3)
+@move("operator", 0.2)
+def conflict_while_set_aside(p: Player) -> Lines:
+    d = Drill(p)
+    yield from d.run([partial(d.run, [d.arrive], [d.park]), d.file_away], [d.conflict])
+    yield p.any({"do": "requeue"}, {"do": "requeue"}, {"do": "dismiss"}) | d.about
+    yield from d.run([d.choose, d.edit])
+
+
+@move("bot", 0.4)
 def troubled_context(p: Player) -> Lines:
     """An item changes, or grows old, on its way to being settled."""
     d = Drill(p)
@@ -117,7 +125,7 @@ def troubled_context(p: Player) -> Lines:
     yield from d.resolve("confirm") if answer == "timeout" else d.echo()
 
 
-@move("provider", 0.3)
+@move("provider", 0.45)
 def overtaken_receipt(p: Player) -> Lines:
     """Our output is revised, answered or seen elsewhere, before or after its receipt comes."""
     d = Drill(p)

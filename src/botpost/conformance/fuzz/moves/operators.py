@@ -110,6 +110,7 @@ def reconnect(p: Player) -> Lines:
     line = p.declared[p.account().name]
     if p.chance(0.5):
         yield from _for_a_while(p, line | {"self": line["self"] + "x"}, line)
+        yield from providers.deliver_together(p, p.world.account(line["account"]), [])
         yield from p.some([{"do": "grant", "account": line["account"], "conversation": "new"}], 0.3)
         yield providers.original(p, p.world.account(line["account"])) | {"former": True}
         yield {"do": "restore", "account": line["account"]}
@@ -126,15 +127,17 @@ def reconnect(p: Player) -> Lines:
 
 @move("operator", 0.2)
 def map_sender(p: Player) -> Lines:
-    """The sender speaks before and after, on this account or on another."""
-    sender = {"sender": p.any("u1", "u2", "bot")}
+    """The sender speaks before and after, beside another, on this account or elsewhere."""
+    sender: Line = {"sender": p.any("u1", "u2", "bot")}
     people: list[Line] = [{}, {"human": "hal"}, {"human": "eve"}, {"system": "cron"}]
     people += [{"system": "hal"}]
-    for mapped in False, True:
-        if mapped:
-            yield {"do": "map_sender", "account": p.account().name, **sender, **p.any(*people)}
-        line = providers.original(p, p.account()) | sender | {"from_bot": p.chance(0.5)}
-        yield from providers.deliver(p, line)
+    line = providers.original(p, p.account()) | sender | {"from_bot": p.chance(0.4)}
+    yield from providers.deliver(p, line)
+    account = p.any(line["account"], line["account"], p.account().name)
+    yield {"do": "map_sender", "account": account, **sender, **p.any(*people)}
+    for other in p.random.sample([sender, {"sender": "u4"}], 2):
+        yield from providers.deliver(p, line | other | {"id": p.new_id()})
+        yield from p.some([{"do": "turn", "bot": p.world.account(line["account"]).bot.name}], 0.7)
 
 
 @move("operator", 0.1)

@@ -139,6 +139,11 @@ def batch(p: Player) -> Lines:
     yield from deliver_together(p, account, lines)
 
 
+@move("provider", 0.1)
+def empty_page(p: Player) -> Lines:
+    yield from deliver_together(p, p.account(), [])
+
+
 def deliver_together(p: Player, account: Account, lines: list[Line]) -> Lines:
     line: Line = {"do": "batch", "account": account.name, "steps": lines}
     cursor = {"cursor": p.any("", "p1", "p2", f"p{len(p.delivered)}")} if p.chance(0.5) else {}

@@ -17,17 +17,32 @@ def purge(p: Player) -> Lines:
     yield {"do": "purge", **p.any(*targets)} | ({"dry_run": True} if p.chance(0.1) else {})
 
 
-@move("operator", 0.2)
+def _near_misses(p: Player) -> Lines:
+    """Messages that one condition each can tell apart, some of them bridged into a Channel."""
+    account = p.account()
+    if p.channels and p.chance(0.4):
+        yield p.declared[account.name] | {"channel": "room", "capabilities": dict(account.can)}
+    line = providers.original(p, account)
+    changes: list[Line] = [{"account": other.name} for other in p.world.declared]
+    changes += [{"conversation": "other"}, {"sender": "u3", "id": p.new_id()}]
+    changes += [{"at": p.world.now + offset, "id": p.new_id()} for offset in (-100, 100)]
+    for change in p.some(changes, 0.7):
+        yield from providers.deliver(p, line | change)
+    yield from p.some([{"do": "wait", "seconds": p.any(1, 5)}])
+
+
+@move("operator", 0.35)
 def purge_by_conditions(p: Player) -> Lines:
+    yield from _near_misses(p) if p.chance(0.6) else ()
     about, account = providers.target(p), p.account()
     conditions: Line = {
         "account": p.any(about["account"], account.name),
         "conversation": about["conversation"],
         "sender": p.any(about["sender"], "u1", "u2", "u3", "hal", "ada", account.self_id),
-        "older_than": p.any(0, 0, 1, 5, 60, 600),
+        "older_than": p.any(0, 1, 5, 60, 600),
         "channel": p.any(*p.channels or ["nowhere"]),
     }
-    line = {"do": "purge", **dict(p.random.sample([*conditions.items()], p.any(1, 1, 2, 2, 3)))}
+    line = {"do": "purge", **dict(p.random.sample([*conditions.items()], p.any(1, 1, 1, 2, 3)))}
     yield from p.some([line | {"dry_run": True}], 0.2)
     yield line
     for again in p.some(p.delivered[-3:], 0.3):

@@ -3,6 +3,8 @@
 They come in runs and around changes of authority, which is where a cache can go wrong.
 """
 
+from collections.abc import Sequence
+
 from botpost.conformance.fuzz.drill import Drill
 from botpost.conformance.fuzz.moves import providers
 from botpost.conformance.fuzz.player import Line, Lines, Player, move
@@ -13,17 +15,18 @@ def _elsewhere(p: Player, line: Line) -> Line:
     return line | p.any(account, account, conversation, {"conversation": "other"})
 
 
-def _variant(p: Player, line: Line) -> Line:
-    """The same message, but for one field."""
-    self_id = p.world.account(line["account"]).self_id
-    changes: Line = {
-        "text": p.text(), "sender": p.any("u2", "bot", p.account().self_id),
-        "reply_to": providers.output_id(p), "direct": not line.get("direct"), "from_bot": True,
-        "mentions": p.any([], [self_id], ["u2"]), "files": [{"id": "f1", "name": p.secret()}],
-        "at": p.world.now + p.any(-400, -1, 1), "undated": True, "version": 1,
-        "thread": p.any("t1", "t2"),
+def _variants(p: Player, line: Line) -> list[Line]:
+    """The same message, with each of some values in one field."""
+    self_id, now = p.world.account(line["account"]).self_id, p.world.now
+    values: dict[str, Sequence[object]] = {
+        "text": ("one", "two", p.text()), "sender": ("u1", "u2", "bot", p.account().self_id),
+        "thread": (None, "t1", "t2"), "reply_to": (None, "t1", providers.output_id(p)),
+        "mentions": ([], [self_id], ["u2"]), "files": ([], [{"id": "f1", "name": p.secret()}]),
+        "at": (now - 400, now - 1, now), "version": (None, 1, 2),
+        "direct": (False, True), "from_bot": (False, True), "undated": (False, True),
     }  # fmt: skip
-    return line | dict([p.any(*changes.items())])
+    field = p.any(*values)
+    return [line | {field: value} for value in values[field]]
 
 
 def _messages(p: Player) -> Lines:
@@ -52,7 +55,7 @@ def replay(p: Player) -> Lines:
     """Repeats, and among them messages that only look like one."""
     yield from _messages(p)
     line = _latest(p)
-    other = p.any(_elsewhere(p, line), _elsewhere(p, line), _variant(p, line))
+    other = p.any(_elsewhere(p, line), p.any(*_variants(p, line)))
     if other["account"] != line["account"]:  # so that its account is in a run of repeats too
         yield from providers.deliver(p, line := other | {"id": p.new_id()})
     yield from p.some([line], 0.3)
@@ -60,11 +63,14 @@ def replay(p: Player) -> Lines:
     yield from providers.deliver(p, other)
 
 
-@move("repeats", 0.3)
+@move("repeats", 0.5)
 def lookalikes(p: Player) -> Lines:
     """New messages that differ in little but their ids."""
     line = providers.original(p, account := p.account())
-    lines = [p.any(line, _variant(p, line)) | {"id": p.new_id()} for _ in range(p.any(3, 4))]
+    variants = _variants(p, line)
+    lines = [
+        each | {"id": p.new_id()} for each in (line, *p.random.sample(variants, len(variants)))
+    ]
     lines[-1] |= p.any({}, {"conversation": p.any(*p.conversations)})
     if p.chance(0.3):
         p.delivered += lines
@@ -103,3 +109,36 @@ def same_key(p: Player) -> Lines:
     for _ in range(4 * bool(p.channels)):
         words = {"text": p.any("one", "one", "two"), "mentions": p.bots[:1], "key": "k1"}
         yield p.any(speakers[0], *speakers) | {"channel": p.any(*p.channels), **words}
+
+
+@move("repeats", 0.2)
+def same_calls(p: Player) -> Lines:
+    """Each bot's turn makes calls that differ in one argument, and a retry makes them again."""
+    d = Drill(p)
+    post: Line = {"do": "post", "by": "turn", **d.place, "text": "news"}
+    families: list[list[Line]] = [
+        [post, post | {"thread": "t1"}, post | {"thread": "t2"}, _elsewhere(p, post)],
+        [{"do": "send", "channel": channel, "text": "news"} for channel in p.channels * 2],
+        [{"do": "once", "args": args} for args in ([], [1], [2], ["1"])],
+        [{"do": "assign"}, {"do": "report", "text": "found", "key": "k1"}] * 2,
+    ]
+    calls, bots = p.any(*families), [d.account.bot.name]
+    yield from ({"do": "grant", "account": a.name, "service": True} for a in p.world.declared)
+    if p.channels and p.chance(0.6):
+        bots = p.bots
+        yield {"do": "say", "human": "hal", "channel": "room", "text": "go", "mentions": bots}
+    else:
+        yield from d.arrive()
+    for bot in bots * p.any(1, 2):
+        lines = {"do": "turn"}, *p.some(calls, 0.8), {"do": "release"}
+        yield from (line | {"bot": bot} for line in lines)
+
+
+@move("repeats", 0.25)
+def same_trouble(p: Player) -> Lines:
+    """Every account reports the same thing, perhaps while one is barred, and it ends on one."""
+    cut_off: Line = {"do": "cut_off", "conversation": p.any(None, *p.conversations)}
+    line = p.any(cut_off, providers.original(p, p.account()) | {"sender": "x" * 513})
+    each = [line | {"account": account.name} for account in p.world.declared]
+    yield from Drill(p).barred(lambda: iter(each)) if p.chance(0.5) else each
+    yield cut_off | {"account": p.account().name, "over": True}

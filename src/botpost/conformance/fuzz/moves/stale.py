@@ -19,7 +19,7 @@ def _calls(p: Player, bot: str, earlier: int) -> Lines:
         {"do": "read", "by": "turn", **channel}, {"do": "inbox", "by": "turn"},
         {"do": "import", "path": "r1", "size": 4}, {"do": "save", "file": "f1"},
     ]  # fmt: skip
-    for call in p.random.sample(calls, p.any(1, 2, 4)):
+    for call in p.random.sample(calls, p.any(2, 4, 8)):
         yield call | {"bot": bot, "earlier": earlier}
 
 
@@ -40,7 +40,7 @@ def overtaken_handler(p: Player) -> Lines:
     ends: list[Line] = [{"do": "finish", "failed": True}, {"do": "defer", "seconds": 5}]
     yield p.any(lapse, lapse, *(end | d.bot for end in (*ends, {"do": "release"})))
     yield from d.wait(p.world.policy.turn_retry_seconds)
-    yield from d.run([d.nothing, d.nothing, d.edit], [d.claim], [d.nothing, d.nothing, d.reply])
+    yield from d.run([d.nothing, d.nothing, d.edit], [d.claim], [d.nothing, d.reply])
     yield from _calls(p, d.account.bot.name, 1)
 
 
