@@ -3,6 +3,7 @@ import re
 import sqlite3
 import tomllib
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from tests.conformance.edited_specs import edited
@@ -13,9 +14,11 @@ from botpost.conformance.invariants import check_store, stored, traced
 from botpost.conformance.judge import Judge
 from botpost.conformance.stage import Stage
 from botpost.conformance.steps import parse
+from botpost.provider import Route
 from botpost.statemachines.compiler import spec_folder
 from botpost.store import schema
 from botpost.store.engines.sqlite import STATEMENTS
+from botpost.testing.scripted import ScriptedProvider
 
 OPENING = [
     {"do": "bot", "bot": "ada"},
@@ -138,8 +141,8 @@ def violated(lines, spec=None, tamper=None):
     """Plays on past the oracle's objections, to hear what the invariants say by themselves."""
     names = set()
     with closing(Episode(spec=spec)) as episode:
-        for line in lines:
-            if tamper and line is lines[-1]:
+        for number, line in enumerate(lines, 1):
+            if tamper and number == len(lines):
                 with closing(sqlite3.connect(episode.judge.stage.store)) as database, database:
                     database.execute(tamper)
             try:
@@ -183,6 +186,71 @@ def test_a_rewritten_original_is_noticed():
     found = violated([*OPENING, FINISH], tamper="UPDATE event SET sender = 'somebody else'")
 
     assert found == {"originals_never_change"}
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"route": Route("c2", "m1", "u1", None, True)},
+        {"route": Route("c1", "m2", "u1", None, True)},
+        {"route": Route("c1", "m1", "u1", "t1", True)},
+        {"mentions": ("u1",)},
+        {"text": "goodbye"},
+    ],
+    ids=["conversation", "parent", "thread", "mentions", "text"],
+)
+def test_a_send_is_judged_by_what_the_provider_was_given(monkeypatch, wrong):
+    send = ScriptedProvider.send
+    monkeypatch.setattr(ScriptedProvider, "send", lambda p, o, _: send(p, replace(o, **wrong)))
+
+    assert "sends_go_where_asked" in violated([*OPENING, REPLY, DISPATCH])
+
+
+def test_a_send_that_overtakes_a_waiting_retry_is_noticed():
+    second = [FINISH, {"do": "message", "id": "m2", "direct": True}, {"do": "turn"}, REPLY]
+    lines = [*OPENING, REPLY, *second, DISPATCH | {"provider": "not-sent"}, DISPATCH]
+    overtake = "UPDATE intent SET deadline = iif(attempts, NULL, deadline),"
+    overtake += " due_at = iif(attempts, due_at, 0)"
+
+    assert violated(lines) == set()
+    assert "sends_leave_in_order" in violated(lines, tamper=overtake)
+
+
+@pytest.mark.parametrize(
+    "leak",
+    [
+        "UPDATE journal SET detail = 'about secret1'",
+        "CREATE TRIGGER leak AFTER UPDATE ON event"
+        " BEGIN UPDATE event SET files = old.files WHERE id = old.id; END",
+    ],
+    ids=["in another table", "in its own column"],
+)
+def test_content_that_outlives_its_purge_is_noticed(leak):
+    message = {"do": "message", "id": "m2", "text": "secret1", "files": [{"id": "f", "name": "a"}]}
+    lines = [*OPENING, message, {"do": "purge", "sender": "u1"}]
+
+    assert violated(lines) == set()
+    assert "purged_content_is_gone" in violated(lines, tamper=leak)
+
+
+def test_a_twin_notices_a_difference_that_the_oracle_cannot_see():
+    lines = [{"do": "twin"}, *OPENING, REPLY, DISPATCH, FINISH]
+
+    assert violated(lines) == set()
+    assert violated(lines, tamper="UPDATE attempt SET started_at = 1") == {"caches_change_nothing"}
+
+
+def test_a_twin_is_served_by_no_cache(tmp_path):
+    def rules_of_a_repeat(name, *, reopen):
+        with closing(Stage(tmp_path / name)) as stage:
+            for line in OPENING[:3]:
+                parse(line).run(stage)
+            if reopen:
+                stage.reopen()
+            return parse(OPENING[2]).run(stage)["rules"]
+
+    assert rules_of_a_repeat("cached.db", reopen=False) == []
+    assert "revision.original.repeat" in rules_of_a_repeat("fresh.db", reopen=True)
 
 
 def _loop(opening, *round):
