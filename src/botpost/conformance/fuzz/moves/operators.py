@@ -131,7 +131,7 @@ def map_sender(p: Player) -> Lines:
     sender: Line = {"sender": p.any("u1", "u2", "bot")}
     people: list[Line] = [{}, {"human": "hal"}, {"human": "eve"}, {"system": "cron"}]
     people += [{"system": "hal"}]
-    line = providers.original(p, p.account()) | sender | {"from_bot": p.chance(0.4)}
+    line: Line = providers.original(p, p.account()) | sender | {"from_bot": p.chance(0.4)}
     yield from providers.deliver(p, line)
     account = p.any(line["account"], line["account"], p.account().name)
     yield {"do": "map_sender", "account": account, **sender, **p.any(*people)}
