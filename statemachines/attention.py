@@ -84,12 +84,15 @@ def hasten(tx: Tx, subject: Subject) -> None:
 
 def schedule(tx: Tx, inbox: InboxKey, message: int, digest: int | None) -> None:
     tx.signals.add("turn")
-    row, policy = tx.get(WakeupRow, *inbox), tx.directory.actors[inbox[1]].wake_policy
+    known = tx.peek(WakeupRow, inbox)
+    if known and not known["due_at"] and known["message"] <= message:  # due, and in its place
+        return
+    row = tx.get(WakeupRow, *inbox)
     before = Wakeup(row.message, row.due_at, row.digested, row.burst_at) if row else None
+    policy = tx.directory.actors[inbox[1]].wake_policy
     after = waking.schedule(before, message, "digest" if digest else "now", policy, tx.now)
-    if after is not before:
-        row = row or tx.add(WakeupRow(conversation=inbox[0], bot=inbox[1], thread=inbox[2]))
-        row.message, row.due_at, row.digested, row.burst_at = after
+    row = row or tx.add(WakeupRow(conversation=inbox[0], bot=inbox[1], thread=inbox[2]))
+    row.message, row.due_at, row.digested, row.burst_at = after
 
 
 @machine.effect

@@ -38,8 +38,9 @@ def lease(tx: Tx, binding: Binding, consumer: str | None, *, anybody: bool = Fal
     return "held" if live and (anybody or live == consumer) else "missing"
 
 
-def _checked(tx: Tx, bridge: Bridge, *, leased: bool, unapproved: bool = False) -> Binding:
-    binding = tx.directory.binding(bridge.account)
+def _checked(
+    tx: Tx, bridge: Bridge, binding: Binding, *, leased: bool, unapproved: bool = False
+) -> Binding:
     tx.fire(
         "ingress.deliver",
         fingerprint="same" if binding.fingerprint == bridge.fingerprint else "changed",
@@ -55,12 +56,12 @@ def open_gate(tx: Tx, bridge: Bridge, events: Sequence[Event], cursor: str | Non
     unapproved = binding.suspended and binding.awaits_approval(
         (e.conversation or "" for e in events if type(e) is not CutOff) if cursor is None else None
     )
-    return _checked(tx, bridge, leased=True, unapproved=unapproved)
+    return _checked(tx, bridge, binding, leased=True, unapproved=unapproved)
 
 
 def open_for_reads(tx: Tx, bridge: Bridge) -> Binding:
     """What a fetch or a history read brings is no part of the live stream, and needs no lease."""
-    return _checked(tx, bridge, leased=False)
+    return _checked(tx, bridge, tx.directory.binding(bridge.account), leased=False)
 
 
 def consume(tx: Tx, bridge: Bridge) -> float:

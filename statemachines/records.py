@@ -5,6 +5,8 @@ sqlite3 module binds slowly. Its class holds the defaults. `store/schema.py` exp
 """
 
 import json
+from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, ClassVar, Self
 
 from botpost.statemachines.causes import Cause
@@ -15,6 +17,7 @@ Values = dict[str, Any]
 """A row's columns by name. Once it has been stored or loaded, nobody changes it."""
 
 Key = tuple[Any, ...]
+KINDS: list[type["Record"]] = []
 
 
 class Record:
@@ -24,11 +27,15 @@ class Record:
     """The columns that tell one row from another."""
     locked: ClassVar[bool]
     """Whether it may be read and changed only under the lock of its `conversation`."""
+    key_of: ClassVar[Callable[[Values], Key]]
     saved: Values | None
     """The row as it is stored."""
 
     def __init_subclass__(cls, table: str = "", key: str = "id", locked: bool = False) -> None:
         cls.table, cls.identity, cls.locked = table, tuple(key.split()), locked
+        cls.key_of = staticmethod(itemgetter(*key.split()) if " " in key else lambda r: (r[key],))
+        if table:
+            KINDS.append(cls)
 
     def __init__(self, **columns: Any) -> None:
         self.__dict__ = columns
@@ -39,10 +46,6 @@ class Record:
         record = cls.__new__(cls)
         record.saved, record.__dict__ = row, row.copy()
         return record
-
-    @classmethod
-    def key_of(cls, row: Values) -> Key:
-        return tuple(map(row.__getitem__, cls.identity))
 
     def put(self, **columns: Any) -> None:
         """Set those of the columns that have a value."""

@@ -100,6 +100,13 @@ class WorkingSet:
         record = held[key] = None if row is None else kind.of(row)
         return record
 
+    def peek(self, kind: type[Record], key: Key) -> Values | None:
+        """A row's columns, for a caller that will most likely not change it."""
+        if kind in self.held and key in self.held[kind]:
+            record = self.held[kind][key]
+            return vars(record) if record else None
+        return self.stored.get(kind, key)
+
     def require(self, kind: type[R], *key: Any) -> R:
         """A row that another one refers to."""
         record = self.get(kind, *key)
@@ -140,7 +147,8 @@ class WorkingSet:
 
     def replace(self, record: Record) -> None:
         """Add a row in place of any that has its key, without reading that."""
-        self.remove(type(record), *record.key_of(record.__dict__))
+        kind = type(record)
+        self.remove(kind, *kind.key_of(record.__dict__))
         self.add(record)
 
     def append(self, kind: type[Record], row: Values) -> None:
@@ -149,10 +157,7 @@ class WorkingSet:
 
     def settle(self) -> None:
         """Write what has changed. What frees a unique key goes before what may take it."""
-        stored, changes = self.stored, []
-        added = self.appended
-        for kind, key in self._removed:
-            stored.remove(kind, key)
+        stored, changes, added = self.stored, [], self.appended
         for kind, held in self.held.items():
             for record in held.values():
                 if record and (before := record.saved) != record.__dict__:
@@ -161,7 +166,11 @@ class WorkingSet:
                         added.append((kind, row))
                     elif new := {n: value for n, value in row.items() if before.get(n) != value}:
                         changes.append((kind, before, new))
-        if changes[1:]:
+        if not (changes or added or self._removed):
+            return
+        for kind, key in self._removed:
+            stored.remove(kind, key)
+        if len(changes) > 1:
             changes.sort(key=lambda change: None not in change[2].values())
         for change in changes:
             stored.change(*change)
@@ -171,8 +180,9 @@ class WorkingSet:
 
     def release(self) -> None:
         """Settle, and let go of every record. One that a caller still has is no longer saved."""
-        self.settle()
-        self.held.clear()
+        if self.held or self.appended:
+            self.settle()
+            self.held.clear()
 
     def discard(self) -> None:
         """Forget every change since the last `settle`."""

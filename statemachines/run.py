@@ -146,9 +146,10 @@ class Tx(WorkingSet):
 
     def load(self, kind: type[T], table: str, *key: Any) -> T:
         """A machine's stored row, or else a new one in the table's initial state."""
-        return self.get(kind, *key) or kind(
-            state=self.initial(table), **dict(zip(kind.identity, key, strict=True))
-        )
+        if (row := self.get(kind, *key)) is None:
+            row = kind(state=self.spec.tables[table].initial)
+            row.__dict__.update(zip(kind.identity, key, strict=False))
+        return row
 
     def woken(self) -> tuple[str, ...]:
         """The bots in `woke`, sorted, each once."""

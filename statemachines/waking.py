@@ -41,8 +41,6 @@ def matches(trigger: Trigger, place: tuple[str | None, str], sender: str, text: 
 def schedule(
     before: Wakeup | None, message: int, mode: str, policy: WakePolicy, now: float
 ) -> Wakeup:
-    if before and not before.due_at and before.message <= message:
-        return before
     oldest, due_at, digested, burst_at = before or Wakeup(message, now + policy.digest_seconds)
     if mode == "digest":
         digested += 1

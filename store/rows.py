@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -17,6 +18,7 @@ from botpost.store.schema import TABLES
 from botpost.store.statements import Row, delete_by, insert_into, param, select_by
 
 COLUMNS = {name: tuple(table.c.keys()) for name, table in TABLES.items()}
+KEYS = {kind.table: kind.identity for kind in records.KINDS}
 Source = type[Record] | Index[Any]
 
 _UNREAD: Values = {}
@@ -30,9 +32,19 @@ _STORE_WIDE = (
 )
 """Rows that belong to no one conversation. To write one, a job locks everything."""
 # While a foreign key dangles, SQLite scans for the rows that each insert might mend.
-_INSERT_ORDER = {table: n for n, table in enumerate(schema.metadata.sorted_tables)} | {
-    schema.event: -1
+_INSERT_ORDER = {table.name: n for n, table in enumerate(schema.metadata.sorted_tables)} | {
+    "event": -1
 }
+
+
+@cache
+def inserting(table: str, *columns: str) -> partial[Any]:
+    """The statement, as one object, which hashes faster than its parts."""
+    return partial(insert_into, TABLES[table], *columns)
+
+
+def _insert_order(statement: partial[Any]) -> int:
+    return _INSERT_ORDER[statement.args[0].name]
 
 
 class OutOfScope(Exception):
@@ -55,6 +67,10 @@ def search(source: Source, values: Sequence[Any], limit: Any = None) -> Any:
     direction = sa.desc if source.descending else sa.asc
     order = (direction(table.c[name]) for name in source.order or source.kind.identity)
     return table.select().where(*conditions).order_by(*order).limit(limit)
+
+
+def _by_key(table: str) -> Any:
+    return select_by(TABLES[table], *KEYS[table])
 
 
 def _search(source: Source, size: int, limited: bool) -> Any:
@@ -93,9 +109,12 @@ class SqlRows:
 
     def get(self, kind: type[Record], key: Key) -> Values | None:
         known = self.known[kind]
-        if key not in known or known[key] is _UNREAD:
-            self.fetch(kind, (key,))
-        row = known[key]
+        row = known.get(key, _UNREAD)
+        if row is _UNREAD:
+            if key in known:
+                self.flush()
+            found = self._execute(self._statements[_by_key, kind.table].sql, key).fetchone()
+            row = known[key] = found and dict(zip(COLUMNS[kind.table], found, strict=False))
         if self._locked is not None and kind.locked:
             self._reach((row or dict(zip(kind.identity, key, strict=True))).get("conversation"))
         return row
@@ -106,9 +125,10 @@ class SqlRows:
         wanted = [key for key in keys if known.get(key, _UNREAD) is _UNREAD]
         if not known.keys().isdisjoint(wanted):
             self.flush()
-        sql = self._statements[(select_by, TABLES[kind.table], *kind.identity)].sql
-        for key, rows in zip(wanted, self._connection.fetch_each(sql, wanted), strict=True):
-            known[key] = dict(zip(names, rows[0], strict=True)) if rows else None
+        sql = self._statements[_by_key, kind.table].sql
+        found = self._connection.fetch_each(sql, wanted)
+        rows = [dict(zip(names, rows[0], strict=True)) if rows else None for rows in found]
+        known.update(zip(wanted, rows, strict=True))
 
     def find(self, index: Index[Any], values: Key, limit: int | None) -> list[Values]:
         if (rows := self._recall(index, values, limit)) is None:
@@ -119,10 +139,11 @@ class SqlRows:
         return rows
 
     def _recall(self, index: Index[Any], values: Key, limit: int | None) -> list[Values] | None:
-        rows, most = self._found.get(index.kind, {}).get((index, values), (None, 0))
-        if rows is None or not (most is None or len(rows) < most or (limit or most + 1) <= most):
+        if index.kind not in self._found:
             return None
-        return rows[:limit]
+        rows, most = self._found[index.kind].get((index, values), ([], 0))
+        enough = most is None or len(rows) < most or (limit is not None and limit <= most)
+        return rows[:limit] if enough else None
 
     def _search_each(
         self, index: Index[Any], each: Sequence[Key], limit: int | None
@@ -130,19 +151,23 @@ class SqlRows:
         self.flush()
         sql = self._statements[_search, index, len(each[0]), limit is not None].sql
         params = each if limit is None else [(*values, limit) for values in each]
-        names = COLUMNS[index.kind.table]
-        return [
-            self.learn(index, values, limit, [dict(zip(names, row, strict=True)) for row in rows])
-            for values, rows in zip(each, self._connection.fetch_each(sql, params), strict=True)
-        ]
+        names, found = COLUMNS[index.kind.table], []
+        for values, rows in zip(each, self._connection.fetch_each(sql, params), strict=True):
+            found.append(
+                self.learn(
+                    index, values, limit, [dict(zip(names, row, strict=False)) for row in rows]
+                )
+            )
+        return found
 
     def learn(
         self, source: Source, values: Key, limit: int | None, rows: list[Values]
     ) -> list[Values]:
         """Take in the answer for a key or a search."""
         if isinstance(source, Index):
-            kind = source.kind
-            self.known[kind].update((kind.key_of(row), row) for row in rows)
+            kind, known = source.kind, self.known[source.kind]
+            for row in rows:
+                known[kind.key_of(row)] = row
             self._found.setdefault(kind, {})[source, values] = rows, limit
         else:
             self.known[source][values] = rows[0] if rows else None
@@ -199,7 +224,7 @@ class SqlRows:
     def add(self, kind: type[Record], row: Values) -> None:
         self._written(kind, kind.key_of(row) if kind.identity[0] in row else (), row)
         self._inserting.add(kind)
-        self._inserts[(insert_into, TABLES[kind.table], *row)].append((*row.values(),))
+        self._inserts[inserting(kind.table, *row)].append((*row.values(),))
 
     def change(self, kind: type[Record], before: Values, changed: Values) -> None:
         if "consumer" in changed and self._locked is not None:
@@ -224,14 +249,16 @@ class SqlRows:
         """Insert a new message's rows without records. Only its chain or a search leads to them."""
         self.writes += 1
         self.known[records.Chain][chain] = _UNREAD
-        self._found.clear()
+        if self._found:
+            self._found.clear()
+        buffers = self._inserts
         for statement, values in inserts:
-            self._inserts[statement].append(values)
+            buffers[statement].append(values)
 
     def flush(self) -> None:
         if inserts := self._inserts:
             insert, statements = self._connection.cursor.executemany, self._statements
-            for statement in sorted(inserts, key=lambda statement: _INSERT_ORDER[statement[1]]):
+            for statement in sorted(inserts, key=_insert_order):
                 insert(statements[statement].sql, inserts[statement])
             inserts.clear()
             self._inserting.clear()

@@ -60,7 +60,8 @@ class SqlTx(Tx):
 
     def flush(self) -> None:
         if self._writing:
-            self.settle()
+            if self.held or self.appended:
+                self.settle()
             self.stored.flush()
 
     def all(self, statement: Statement, /, **params: Any) -> list[Row]:

@@ -17,8 +17,7 @@ from botpost.statemachines.consumers import Bridge
 from botpost.statemachines.directory import Binding
 from botpost.statemachines.records import Attention, Chain, EventRow, Record, Values, WakeupRow
 from botpost.store.commands import repeats
-from botpost.store.schema import TABLES
-from botpost.store.statements import insert_into
+from botpost.store.rows import inserting
 from botpost.store.transaction import SqlTx
 
 _new = tuple.__new__
@@ -76,7 +75,7 @@ def deliver(tx: SqlTx, bridge: Bridge, binding: Binding, message: Message) -> In
     new = tx.connection.next_event_id()
     own: tuple[Any, ...] = (new, conversation, native_id, sender, text, tx.now)
     if at is not None or thread or mentions:
-        own += tuple(value for value in (at, thread, mentions) if value is not None)
+        own += tuple([value for value in (at, thread, mentions) if value is not None])
     tx.stored.buffer(
         key,
         (event.statement, own + event.copied),
@@ -143,4 +142,4 @@ def _insert(kind: type[Record], row: Values) -> Insert | None:
     copied = {name: value for name, value in row.items() if name not in own and value is not None}
     if not copied.keys() <= COPIED[kind]:
         return None
-    return Insert((insert_into, TABLES[kind.table], *own, *copied), (*copied.values(),))
+    return Insert(inserting(kind.table, *own, *copied), (*copied.values(),))

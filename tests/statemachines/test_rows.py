@@ -65,6 +65,8 @@ def test_searches_see_every_change_and_only_settled_ones_are_stored(steps):
 
         kept = {key: (row["state"], row["deadline"]) for key, row in stored.tables["echo"].items()}
         assert kept == settled
+        peeked = rows.peek(Echo, key)
+        assert (peeked and (peeked["state"], peeked["deadline"])) == now.get(key)
         for index, asked, matches, order in SEARCHES[len(steps) % 2 :]:
             due = sorted(filter(matches, (k + v for k, v in now.items())), key=order)
             assert [*map(plain, rows.find(index, *asked, limit=limit))] == due[:limit]

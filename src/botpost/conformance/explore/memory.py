@@ -10,15 +10,12 @@ from botpost.statemachines.directory import LOCAL
 from botpost.statemachines.records import JournalEntry, Key, Record, Values
 from botpost.statemachines.rows import Index
 from botpost.store import schema
+from botpost.store.rows import KEYS
 from botpost.store.statements import Row
 from botpost.store.transaction import SqlTx
 
 Tables = dict[str, dict[Key, Values]]
 """By table and key, in the order of insertion. Once it is shared, nobody changes it."""
-
-
-def _kinds(base: type[Record]) -> list[type[Record]]:
-    return [kind for child in base.__subclasses__() for kind in (child, *_kinds(child))]
 
 
 def _default(column: sa.Column[Any]) -> object:
@@ -27,7 +24,7 @@ def _default(column: sa.Column[Any]) -> object:
 
 
 _KEYS = {name: tuple(table.primary_key.columns.keys()) for name, table in schema.TABLES.items()}
-_KEYS |= {kind.table: kind.identity for kind in _kinds(Record) if kind.table}
+_KEYS |= KEYS
 _BLANK = {name: {c.name: _default(c) for c in table.c} for name, table in schema.TABLES.items()}
 _UNKEPT = schema.journal.name, schema.rule.name
 
