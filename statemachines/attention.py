@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from botpost.statemachines import causation, chains, indexes, waking
 from botpost.statemachines.compiler import Step
 from botpost.statemachines.directory import not_found
-from botpost.statemachines.records import Attention, WakeupRow
+from botpost.statemachines.records import Attention, ContextMark, WakeupRow
 from botpost.statemachines.run import Machine, Tx
 from botpost.statemachines.waking import Wakeup
 
@@ -101,6 +101,9 @@ def trim_context(tx: Tx, subject: Subject) -> None:
     source = chains.linked(tx, row.message)
     # An edit of an answered message is news as of the edit, however old the message is.
     row.at = tx.now if row.reasons and source.chain.heads else source.original.at
+    mark = tx.get(ContextMark, row.conversation, row.bot)
+    if mark and (row.at, row.message) < (mark.at, mark.message):  # it has come late
+        fire(tx, row, "discard", overflow="passed")
     retained_context(tx, row.conversation, row.bot)
 
 
@@ -119,6 +122,9 @@ def retained_context(tx: Tx, conversation: int, bot: int) -> list[Attention]:
 
 def discard_older(tx: Tx, oldest: Attention) -> None:
     """What a later turn would be shown must not come before what this one was."""
+    mark = ContextMark(conversation=oldest.conversation, bot=oldest.bot)
+    mark.put(at=oldest.at, message=oldest.message)
+    tx.replace(mark)
     for row in tx.find(indexes.CONTEXT, oldest.conversation, oldest.bot):
         if (row.at, row.message) < (oldest.at, oldest.message):
             fire(tx, row, "discard", overflow="passed")

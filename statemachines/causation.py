@@ -70,8 +70,15 @@ def link_reply(tx: Tx, reply: Linked, output: int) -> None:
 
 
 def _has_company(tx: Tx, message: Linked, to: Attention, root: int) -> bool:
-    """Whether a message with this root is waiting, with which this one could share a turn."""
-    rows = tx.find(indexes.WAITING_AFTER, to.conversation, to.bot, to.thread, root - 1)
+    """Whether the next turn's worth of messages since the root has one to share a turn with."""
+    rows = tx.find(
+        indexes.WAITING_AFTER,
+        to.conversation,
+        to.bot,
+        to.thread,
+        root - 1,
+        limit=tx.policy.turn_sources,
+    )
     # Outside a Channel, another sender's message would need a turn of its own.
     anyone = to.conversation in tx.directory.channels
     return any(

@@ -78,7 +78,7 @@ def send(
     row = draft(speaker.actor, "message", channel.id, said(tx, text, mentions))
     request = request_key(tx, speaker, key)
     if speaker.turn and request and not chains.load(tx, channel.id, request).message:
-        fence.pass_or_refuse(tx, fence.sources_of(tx, speaker.turn))
+        fence.pass_or_refuse(tx, speaker.turn, fence.sources_of(tx, speaker.turn))
     cause = speakers.trace(tx, speaker, channel.id, mentions)
     return _publish(
         tx,

@@ -13,7 +13,6 @@ from botpost.statemachines import (
     chains,
     fence,
     indexes,
-    links,
     reconciliation,
     turns,
     waking,
@@ -68,7 +67,7 @@ def claim(tx: Tx, ready: ReadyTurn) -> Claim | None:
         turns.setback(tx, turn, "lapse")
     if not _is_due(tx, turn):
         return None
-    return _start(tx, turn, conversation, turns.sources(tx, turn), ready)
+    return _start(tx, turn, conversation, _still_together(tx, turn), ready)
 
 
 def _is_due(tx: Tx, turn: TurnRow) -> bool:
@@ -89,8 +88,7 @@ def _take_waiting(tx: Tx, ready: ReadyTurn) -> list[Attention]:
     rows = tx.find(indexes.WAITING_AFTER, *inbox, 0, limit=limit + 1)
     # Where the oldest message was withdrawn, the wake-up goes back to its true place in line.
     taken = rows[:limit] if rows and rows[0].message <= due.message else []
-    if taken[1:] and ready.conversation not in tx.directory.channels:
-        taken = list(compress(taken, waking.sharing(_asker(tx, row) for row in taken)))
+    taken = _sharing(tx, taken)
     chosen = {row.message for row in taken}
     if rest := [row.message for row in rows if row.message not in chosen]:
         due.message = rest[0]
@@ -99,9 +97,24 @@ def _take_waiting(tx: Tx, ready: ReadyTurn) -> list[Attention]:
     return taken
 
 
-def _asker(tx: Tx, row: Attention) -> tuple[str, bool]:
-    """A report is answered to whoever asked for the work."""
-    return fence.addressee(tx, row.message).sender, not waking.ADDRESSING.isdisjoint(row.why)
+def _sharing(tx: Tx, rows: list[Attention]) -> list[Attention]:
+    """Those that can share the first one's turn. A report is answered to whoever asked."""
+    if len(rows) < 2 or rows[0].conversation in tx.directory.channels:
+        return rows
+    senders = (fence.addressee(tx, row.message).sender for row in rows)
+    asking = (not waking.ADDRESSING.isdisjoint(row.why) for row in rows)
+    return list(compress(rows, waking.sharing(zip(senders, asking, strict=True))))
+
+
+def _still_together(tx: Tx, turn: TurnRow) -> list[Attention]:
+    """An edit may have made a source address the bot, and so need a turn of its own."""
+    rows = turns.sources(tx, turn)
+    unsettled = [row for row in rows if row.state in ("claimed", "waiting")]
+    apart = set(unsettled).difference(_sharing(tx, unsettled))
+    for row in rows:
+        if row in apart:
+            attention.fire(tx, row, "reoffer", source="current")
+    return [row for row in rows if row not in apart]
 
 
 def _within_wakes(tx: Tx, rows: list[Attention]) -> list[Attention]:
@@ -135,7 +148,8 @@ def _start(
     if turn.known and sources and not _stands_for(tx, turn, sources):
         turn = _supersede(tx, turn, sources)
     again = turn.known
-    if any(links.is_bots(tx, source.original) for source in sources):
+    authors = (fence.addressee(tx, source.original.id).actor for source in sources)
+    if any(author and tx.directory.actors[author].kind == "bot" for author in authors):
         turn.relayed = 1
     if not turns.fire(tx, turn, "start", sources="open" if sources else "none").means("started"):
         return None
@@ -162,9 +176,13 @@ def _start(
 
 
 def _as_observed(tx: Tx, turn: TurnRow, sources: Sequence[Linked]) -> bool:
-    """Whether these are the sources that the turn last observed, with the same content."""
+    """Whether these are what the turn last observed and has not answered, with the same content."""
     observed = {item.message: item.observed for item in turns.items(tx, turn)}
-    return observed.keys() == {source.original.id for source in sources} and all(
+    given = {source.original.id for source in sources}
+    missing = observed.keys() - given
+    if given - observed.keys() or (missing and missing - turns.answers(tx, turn).keys()):
+        return False
+    return all(
         source.change_since(tx, observed[source.original.id]) == "same" for source in sources
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from botpost.statemachines import attachments, chains, indexes, once, outbox, revisions
+from botpost.statemachines import attachments, chains, indexes, once, outbox, revisions, selections
 from botpost.statemachines.records import EventRow, Intent, Part
 from botpost.statemachines.run import Tx
 
@@ -113,3 +113,4 @@ def erase(tx: Tx, arrival: revisions.Arrival) -> None:
     if chain.message:
         _erase_event(tx, chain.message)
         once.erase(tx, chain.message)
+        selections.forget_unsent(tx, chain.message)

@@ -76,13 +76,13 @@ def check(
 
 
 def pass_or_refuse(
-    tx: Tx, sources: Sequence[ReplySource], *, granted: bool = True, lease: str = "held"
+    tx: Tx, turn: TurnRow, sources: Sequence[ReplySource], lease: str = "held"
 ) -> None:
     """For what takes effect at once, and so meets the fence only once."""
     verdict = tx.fire(
         "fence.check",
         route="current" if _reachable(tx, [one.message for one in sources]) else "stale",
-        authority="granted" if granted else "revoked",
+        authority="granted" if may_act(tx, turn) else "revoked",
         capability="supported",
         source=_change(tx, sources),
         begun="no",
@@ -108,8 +108,15 @@ def grant_for(kind: str) -> str:
     return "post" if kind == "post" else "receive"
 
 
+def may_act(tx: Tx, turn: TurnRow) -> bool:
+    """A turn speaks elsewhere, or has a side effect, only while it may answer where it began."""
+    return tx.directory.may_answer(turn.bot, chains.place(tx, turn.conversation))
+
+
 def _authorized(tx: Tx, send: Fenced, afresh: bool) -> bool:
     intent, since = send.intent, None if afresh else send.intent.epoch
+    if intent.kind == "post" and intent.turn and not may_act(tx, turns.load(tx, intent.turn)):
+        return False
     if send.binding is None:
         return tx.directory.may_answer(intent.bot, send.conversation)
     return send.binding.holds(send.conversation.name, grant_for(intent.kind), since)

@@ -50,27 +50,32 @@ def receive(tx: Tx, binding: Binding, event: Event, provenance: str) -> Arrival 
     conversation = chains.conversation(tx, binding.account, name)
     row = _row(tx, binding, conversation, event, content, provenance)
     arrival = Arrival(chains.load(tx, conversation, event.id), row, binding, name)
-    if 0 < (arrival.chain.message or 0) <= binding.decoded_before and row.kind != "retraction":
+    if binding.decoded_before and arrival.chain.known and row.kind != "retraction":
         _read_as_stored(tx, binding, arrival)
+    demoted = row.provenance != provenance and row.kind == "message"
+    if demoted and not arrival.chain.known and event.sender != binding.self_id:
+        meant = "bot" if _is_for_bot(tx, binding, event) else "other"
+        tx.fire("ingress.backdate", None, (binding, name), meant=meant)
     return arrival
 
 
 def _read_as_stored(tx: Tx, binding: Binding, arrival: Arrival) -> None:
     """An earlier decoder read this message, so only an edit marker can tell that it changed."""
     row, chain = arrival.row, arrival.chain
-    original = chains.event(tx, chain.message or 0)
-    rest = chains.beside(tx, chain.conversation, chain.native_id)
-    rest = [known for known in rest if known.id <= binding.decoded_before]
-    if original.sender != row.sender:
-        return
-    if row.kind == "message":
-        row.thread, row.reply_to = original.thread, original.reply_to
-    marker, edits = _marker(binding, row), [edit for edit in rest if edit.kind == "edit"]
+    stored = [chains.event(tx, chain.message)] if chain.message else []
+    stored += (
+        e for e in chains.beside(tx, chain.conversation, chain.native_id) if e.kind == "edit"
+    )
+    stored = [e for e in stored if e.id <= binding.decoded_before and e.sender == row.sender]
+    originals, marker = [e for e in stored if e.id == chain.message], _marker(binding, row)
+    if originals and row.kind == "message":
+        row.thread, row.reply_to = originals[0].thread, originals[0].reply_to
     if marker is None:
-        same = [original] if row.kind == "message" and not row.marked else []
+        same = originals if row.kind == "message" and not row.marked else []
+        same += [e for e in stored if row.revision_id and e.revision_id == row.revision_id]
     else:
-        same = [original] if binding.order == "time" and marker == original.sent_at else []
-        same += [known for known in (original, *edits) if _marker(binding, known) == marker]
+        same = [e for e in originals if binding.order == "time" and marker == e.sent_at]
+        same += [e for e in stored if _marker(binding, e) == marker]
     if same:
         twin = next((known for known in same[::-1] if known.tiebreak == row.tiebreak), same[-1])
         vars(row).update(twin.content._asdict(), keeps_files=twin.keeps_files)
@@ -173,7 +178,7 @@ def _is_for_bot(tx: Tx, binding: Binding, event: Event) -> bool:
     conversation = about and chains.find_conversation(tx, binding.account, name)
     if not (about and conversation):
         return False
-    if isinstance(event, Message):
+    if not isinstance(event, Edit):
         return chains.output_named(tx, conversation, clip(tx.policy, about)) is not None
     edited = chains.load(tx, conversation, clip(tx.policy, about)).message
     considered = edited and tx.get(Attention, edited, binding.bot.id)
@@ -190,6 +195,19 @@ def show_unreadable(tx: Tx, subject: tuple[Binding, Event, str]) -> None:
     reason = f"{what} {native_id} from {sender} was for the bot, and could not be taken: {problem}"
     where, about, bot = (binding.account, name), (what, native_id), binding.bot.id
     notices.show(tx, notices.UNREADABLE, where, about, reason, reopen=not event.id, bot=bot)
+
+
+@consumers.machine.effect
+def show_backdated(tx: Tx, subject: tuple[Binding, str]) -> None:
+    binding, name = subject
+    reason = (
+        f"A live message for the bot, first in {name}, is dated before the account was first"
+        " connected, so it is history and wakes nobody. If this machine's clock is ahead, correct"
+        " it, and ask the senders to write again."
+    )
+    notices.show(
+        tx, notices.UNREADABLE, (binding.account, None), "backdated", reason, bot=binding.bot.id
+    )
 
 
 def reject(tx: Tx, binding: Binding, event: Event, step: Step, code: str, reason: str) -> Ingested:

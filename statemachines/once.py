@@ -33,7 +33,7 @@ def begin(tx: Tx, ticket: Ticket, call: str, to: Sequence[int] | None) -> Call:
     sources, place = fence.sources_of(tx, turn, to), chains.place(tx, turn.conversation)
     binding = tx.directory.voices.get((place.account, turn.bot))
     lease = consumers.lease(tx, binding, None, anybody=True) if binding else "held"
-    fence.pass_or_refuse(tx, sources, granted=tx.directory.may_answer(turn.bot, place), lease=lease)
+    fence.pass_or_refuse(tx, turn, sources, lease)
     found = Call(hash_of(turn.bot, call), [one.message for one in sources])
     known = (tx.get(OnceSource, source, found.key) for source in found.sources)
     if link := next(filter(None, known), None):

@@ -235,6 +235,11 @@ class Attention(Stateful, table="attention", key="message bot", locked=True):
         return tuple(json.loads(self.reasons)) if self.reasons else ()
 
 
+class ContextMark(Record, table="context_mark", key="conversation bot", locked=True):
+    at: float
+    message: int
+
+
 class WakeupRow(Record, table="wakeup", key="conversation bot thread", locked=True):
     conversation: int
     bot: int

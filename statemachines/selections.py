@@ -64,3 +64,12 @@ def forget_sent(tx: Tx, send: int) -> None:
     intent = tx.get(Intent, send)
     if intent and (selection := json.loads(intent.file or "{}").get("id")):
         discard(tx, selection)
+
+
+def forget_unsent(tx: Tx, message: int) -> None:
+    """Discard what the turns on a message have imported and not sent. It may be a copy of its."""
+    for item in tx.find(indexes.SHOWN_TO, message):
+        for row in (
+            tx.find(indexes.UNSENT_SELECTIONS_OF, item.turn) if item.role == "source" else ()
+        ):
+            discard(tx, row.id)

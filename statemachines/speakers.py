@@ -12,6 +12,8 @@ from botpost.statemachines.records import SessionRow, TurnRow
 from botpost.statemachines.run import Tx
 from botpost.statemachines.turns import Ticket
 
+_RELAYED_TURNS = 8
+
 
 class Named(NamedTuple):
     kind: str
@@ -73,7 +75,7 @@ def trace(tx: Tx, speaker: Speaker, conversation: int, mentions: Sequence[str] =
     if speaker.actor.kind != "bot":
         return causation.trace(tx, "person")
     # A bot that speaks through its Session during a turn cannot shed that turn's cause.
-    live = [speaker.turn] if speaker.turn else tx.find(indexes.LIVE_TURNS_OF, speaker.actor.id)
+    live = [speaker.turn] if speaker.turn else tx.find(indexes.RUNNING_TURNS_OF, speaker.actor.id)
     known = [turns.cause(tx, turn) for turn in live]
     recent = [] if speaker.turn else _recent_causes(tx, speaker.actor, conversation, mentions)
     parent = causes.deepest([*known, *recent]) if known or recent else None
@@ -81,14 +83,14 @@ def trace(tx: Tx, speaker: Speaker, conversation: int, mentions: Sequence[str] =
 
 
 def _recent_causes(tx: Tx, bot: Actor, conversation: int, mentions: Sequence[str]) -> list[Cause]:
-    """Those of its latest turn there, and of the latest that a bot began, wherever that was."""
+    """Those of its latest turn there, and of the latest that local bots began anywhere."""
     there = tx.first(indexes.LATEST_TURN, conversation, bot.id)
-    relayed = tx.first(indexes.LATEST_RELAYED_TURN, bot.id)
+    relayed = tx.find(indexes.RELAYED_TURNS, bot.id, limit=_RELAYED_TURNS)
     leads = [
         Lead(
             turns.cause(tx, turn), turn.conversation, max(i.message for i in turns.items(tx, turn))
         )
-        for turn in filter(None, (there, relayed))
+        for turn in filter(None, (there, *relayed))
         if tx.now - turn.moved_at <= tx.policy.inference_seconds
     ]
     named = filter(None, map(tx.directory.actors_by_name.get, mentions))

@@ -151,7 +151,7 @@ def fail(tx: Tx, ticket: Ticket, reason: str | None) -> Refused | None:
 def show_failure(tx: Tx, change: Change) -> None:
     turn, _, detail = change
     place, message = chains.place(tx, turn.conversation), max(answers(tx, turn), default=0)
-    reason = f"The handler of turn {turn.id} failed after it had answered, and is not run again."
+    reason = f"The handler of turn {turn.id} failed after its answer. It is not run again for that."
     reason += f" ({detail})" if detail else ""
     where = place.account, place.name
     notices.show(tx, notices.HANDLER_FAILED, where, turn.id, reason, message=message, bot=turn.bot)
@@ -162,6 +162,7 @@ def defer(tx: Tx, ticket: Ticket, seconds: float) -> None:
     patient = tx.now + seconds <= turn.started_at + tx.policy.turn_defer_seconds
     turn.lease_seconds = seconds
     facts = {"sources": _openness(tx, turn), "delay": "within" if patient else "over"}
+    facts["answer"] = "given" if answers(tx, turn) else "none"
     fire(tx, turn, "defer", detail=f"{seconds:g} s", **facts)
 
 

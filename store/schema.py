@@ -337,6 +337,16 @@ _index("attention_waiting", *_lane, attention.c.thread, attention.c.message, whe
 _index("attention_context", *_lane, attention.c.at, attention.c.message, where=IS_CONTEXT)
 _index("attention_aside", attention.c.state, attention.c.message, where=IS_SET_ASIDE)
 
+# The oldest context item that was last settled. What is older is never shown.
+context_mark = _table(
+    "context_mark",
+    _key("conversation", Int),
+    _key("bot", Int),
+    _must("at", Time),
+    _must("message", Int),
+    clustered=True,
+)
+
 # The durable notification: a row for each lane that has waiting attention.
 wakeup = _table(
     "wakeup",
@@ -366,13 +376,14 @@ turn = _table(
     _zero("started_at", Time),
     _zero("moved_at", Time),  # when its state last changed
     _zero("deferrals"),
-    _zero("relayed", Flag),  # a report or a bot's message is among its sources
+    _zero("relayed", Flag),  # a local bot wrote a source, or asked for what one reports
     # Its sends are keyed by `origin` (or else its id), and by how often it observed a change.
     sa.Column("origin", Int),
     _zero("edition"),
     sa.Index("turn_latest", "conversation", "bot", "id"),
 )
 _index("turn_relayed", turn.c.bot, turn.c.id, where=turn.c.relayed == 1)
+_index("turn_running", turn.c.bot, turn.c.id, where=turn.c.state == "running")
 TURN_IS_LIVE = turn.c.due_at.is_not(None)
 _index("turn_live", turn.c.conversation, turn.c.bot, where=TURN_IS_LIVE, unique=True)
 

@@ -117,7 +117,7 @@ class Retraction(Input):
 class Unreadable(Input):
     """An event that can never be accepted. Only the reason and the ids are recorded.
 
-    If `direct` or `mentions` show that it addressed the bot, an operator is told of it.
+    If `direct`, `mentions` or `reply_to` show that it addressed the bot, an operator is told.
     """
 
     reason: Text
@@ -126,6 +126,7 @@ class Unreadable(Input):
     sender: Id | None = None
     direct: bool = False
     mentions: tuple[Id, ...] = ()
+    reply_to: Id | None = None
 
 
 @final
@@ -158,7 +159,8 @@ def readable(build: Callable[..., _E], /, **fields: Any) -> _E | Unreadable:
     try:
         return build(**fields)
     except ValueError as error:
-        ids = {n: fields[n] for n in ("conversation", "id", "sender") if _is_id(fields.get(n))}
+        names = "conversation", "id", "sender", "reply_to"
+        ids = {name: fields[name] for name in names if _is_id(fields.get(name))}
         listed = fields.get("mentions")
         mentions = tuple(filter(_is_id, listed)) if isinstance(listed, list | tuple) else ()
         direct = fields.get("direct") is True

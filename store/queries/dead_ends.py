@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from botpost.findings import DeadEnd, Remedy
-from botpost.statemachines import chains, fence, notices, outbox
+from botpost.statemachines import chains, fence, notices, outbox, turns
 from botpost.statemachines.directory import EVERY, LOCAL, Binding
 from botpost.statemachines.repairs import DISMISSED
 from botpost.store import schema
@@ -157,6 +157,9 @@ def _resend(tx: SqlTx, row: Row) -> Iterator[Remedy]:
         return
     if verdict == "revoked":
         yield from _reauthorize(tx, row.bot, send.conversation, fence.grant_for(row.kind))
+        if row.kind == "post" and row.turn and tx.directory.actors[row.bot].active:
+            began = chains.place(tx, turns.load(tx, row.turn).conversation)
+            yield from _reauthorize(tx, row.bot, began)
     risk = "; it may then arrive twice" if row.state == "unknown" else ""
     yield _remedy(f"send it again{risk}", "resend", row.id)
 

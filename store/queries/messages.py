@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from botpost.results import ChannelPage, InboxItem, Shown
-from botpost.statemachines import chains, speakers
+from botpost.statemachines import chains, speakers, turns
 from botpost.statemachines.chains import Linked
 from botpost.statemachines.directory import not_found
 from botpost.statemachines.records import Attention, Chain
@@ -62,7 +62,7 @@ def _placed_last() -> Any:
 def read_channel(
     tx: SqlTx, who: Who, name: str, after: int | None, limit: int, private: bool = False
 ) -> ChannelPage:
-    """With `private`, a turn elsewhere is not shown what other conversations put there."""
+    """With `private`, a turn or Assignment elsewhere is not shown what other conversations say."""
     speaker = speakers.resolve(tx, who)
     channel = speakers.channel(tx, speaker, name, "read").id
     if after is None:
@@ -70,8 +70,10 @@ def read_channel(
     else:
         rows = tx.all(_placed_after, channel=channel, after=after, limit=limit)
     messages = [chains.linked(tx, row.message) for row in rows]
-    if private and speaker.turn and speaker.turn.conversation != channel:
-        visible = channel, speaker.turn.conversation
+    assigned = speaker.session and speaker.session.turn
+    turn = turns.load(tx, assigned) if assigned else speaker.turn
+    if private and turn and turn.conversation != channel:
+        visible = channel, turn.conversation
         messages = [message for message in messages if message.original.conversation in visible]
     current = tuple(message.source(tx) for message in messages if message.standing == "current")
     return ChannelPage(current, rows[-1].id if rows else after or 0)

@@ -20,7 +20,7 @@ SET_UP_TABLES = {
     *("store", "actor", "account", "binding", "binding_grant"),
     *("inbox_trigger", "member", "sender_map", "rule"),
 }
-WORK_IN_HAND = {"turn_live", "intent_due"}
+WORK_IN_HAND = {"turn_live", "turn_running", "intent_due"}
 """Partial indexes that a row leaves when its turn or its send ends."""
 
 

@@ -157,3 +157,13 @@ def test_a_purge_keeps_nothing_of_a_sent_files_name(post, workspace, tmp_path):
     for _ in range(2):
         post.purge(account="acme", conversation="c1")
     assert "payroll" not in str(dump(tmp_path / "bot.db"))
+
+
+def test_a_purge_takes_what_a_running_turn_has_imported(post, workspace, tmp_path):
+    turn, file_id = ask(post, "payroll-review.csv")
+    turn.import_file(turn.save(file_id).path)
+
+    post.purge(account="acme", conversation="c1")
+
+    assert "payroll" not in str(dump(tmp_path / "bot.db"))
+    assert list(tmp_path.glob("bot.db.files/results/*")) == []

@@ -248,3 +248,29 @@ def test_a_turn_that_is_still_reading_history_is_released(post):
         threading.Timer(0.1, gate.set).start()
         threading.Timer(0.2, provider.gate.set).start()
     assert (called, post.claim().tries) == ([], 1)
+
+
+@either_kind
+def test_a_turn_is_not_handed_back_while_its_side_effect_runs(post, acme, kind):
+    begun, may_end, runs = threading.Event(), threading.Event(), []
+
+    def refund():
+        runs.append("refund")
+        begun.set()
+        assert may_end.wait(10)
+        return "refunded"
+
+    def answer(turn):
+        turn.reply(turn.once("refund", refund))
+
+    acme.ingest(message())
+    with post.serving(kind(answer), grace_seconds=0) as serving:
+        assert begun.wait(10)
+        serving.stop()
+        time.sleep(0.3)  # a host that handed it back would have by now
+        assert post.claim() is None
+        may_end.set()
+    for turn in iter(post.claim, None):
+        answer(turn)
+
+    assert (runs, [send.text for send in post.outbox()]) == (["refund"], ["refunded"])

@@ -63,3 +63,16 @@ def test_a_file_of_another_conversation_cannot_be_imported(two_turns):
     assert [imported(kim, path) for path in paths] == [True] * len(paths)
     assert imported(lee, "handbook.txt") and imported(kim, "handbook.txt")
     assert lee.import_file(saved).name == "payroll.csv", "the host's own code may"
+
+
+def test_an_assignment_reads_no_other_conversation_through_a_channel(post):
+    post.add_channel("support", bots=["ada"])
+    bridge = post.connect(ScriptedProvider("desk"), bot="ada", conversations="*", channel="support")
+    for who, text in ("kim", "my salary"), ("lee", "what did others say?"):
+        bridge.ingest(botpost.Message(conversation=who, id=1, sender=who, text=text, direct=True))
+    post.claim().finish()
+
+    tools = Tools(post.claim().assign(reads=["support"]))
+    seen = str(tools.call("channel_read", {"channel": "support"}))
+
+    assert ("others say" in seen, "salary" in seen) == (True, False)

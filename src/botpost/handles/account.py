@@ -126,7 +126,8 @@ class Consumer(Account):
     def renew(self) -> None:
         """Raises `consumer-unavailable` if another consumer has taken the lease."""
         self.lease_seconds = self._write(consumers.consume, self._bridge, scope=())
-        self._hub.leases[self.name] = self._bridge.consumer
+        if self.capabilities.exclusive:  # any other account sends without one
+            self._hub.leases[self.name] = self._bridge.consumer
 
     def release(self) -> None:
         """Let another consumer take over at once."""

@@ -3,9 +3,10 @@
 import inspect
 import json
 from collections.abc import Callable, Sequence
+from threading import Lock
 from typing import Any
 
-from botpost.errors import invalid
+from botpost.errors import Refused, invalid
 from botpost.handles.base import Hub, insisting
 from botpost.statemachines import once
 from botpost.statemachines.content import hash_of, past_limit
@@ -14,6 +15,29 @@ from botpost.store.engines.base import Scope
 from botpost.store.jobs import Job
 
 _RECORD_TRIES = 30
+
+
+class Running:
+    """Counts one turn's side effects, so that a stopping host does not hand it back in one."""
+
+    def __init__(self) -> None:
+        self._lock, self._count, self._closed = Lock(), 0, False
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._closed:
+                raise Refused("turn-expired", "The host is stopping, and has handed the turn back.")
+            self._count += 1
+
+    def __exit__(self, *_error: object) -> None:
+        with self._lock:
+            self._count -= 1
+
+    def close(self) -> bool:
+        """False while one is running. After True, no other begins."""
+        with self._lock:
+            self._closed = not self._count
+            return self._closed
 
 
 def _as_json(field: str, value: object, *, sort_keys: bool) -> str:
@@ -42,7 +66,7 @@ def result(
         raise invalid("function", "returned a coroutine: await `turn.once` in an async handler")
     try:
         stored = _as_json("result", returned, sort_keys=False)
-        if len(stored) > limit:
+        if len(json.dumps(returned, ensure_ascii=False).encode(errors="replace")) > limit:
             raise past_limit("result", limit, "bytes of JSON")
         call = call._replace(result=stored)
     finally:  # it has run, whatever it returned

@@ -43,6 +43,7 @@ class Turn(Voice):
         self._ticket, self._scope = claim.ticket, claim.scope
         self._edition, self._deferred = claim.edition, False
         self._steps, self._stepping = Counter[Hashable](), Lock()
+        self._effects = side_effects.Running()
         self.id, self.tries, self.bot = claim.ticket.turn, claim.tries, claim.bot
         self.account, self.conversation = claim.account, claim.conversation
         self.thread, self.messages, self.context = claim.thread, claim.messages, claim.context
@@ -154,7 +155,10 @@ class Turn(Voice):
         reply, on every source or on those in `to`. If `function` raises, nothing is stored.
         """
         call = self._describe_once(name, function, args, to)
-        with self._hub.effects.alone((self.bot, self.account, self.conversation, call)):
+        with (
+            self._effects,
+            self._hub.effects.alone((self.bot, self.account, self.conversation, call)),
+        ):
             sources = self._fetched(to, final=True)
             found = self._write(once.begin, self._ticket, call, sources, scope=self._scope)
             return side_effects.result(self._hub, found, self._scope, function, args)

@@ -146,7 +146,9 @@ class Serving:
         # Listening goes on to the end, so that an edit still fences the last replies.
         turns.open = False
         self._grace(self._settings.grace_seconds, self._drained)
-        turns.release_all()
+        turns.hand_back()
+        self._grace(self._hub.db.policy.turn_lease_seconds, turns.hand_back)
+        turns.let_go()
         sends.open = False
         self._grace(self._settings.send_grace_seconds, lambda: sends.idle)
         sends.cut_off()

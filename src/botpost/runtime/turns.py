@@ -168,17 +168,26 @@ class Turns(Feed[ReadyTurn, Running]):
         running.lost = True
         return running.turn is not None and self._caller.cancel(running.turn)
 
-    def release_all(self) -> None:
-        """The grace period is over. A cancelled handler is waited for; a plain one cannot be."""
+    def hand_back(self) -> bool:
+        """The grace period is over. False while a side effect runs, which must not run twice."""
+        busy = [r for r in self.held if not r.lost and r.turn and not r.turn._effects.close()]
+        for running in [r for r in self.held if not (r.lost or r.ending or r in busy)]:
+            self._write(running, turns.release)
+            self._let_go(running)
+        return not busy
+
+    def let_go(self) -> None:
+        """Stop renewing what is left, so that its lease lapses."""
         for running in tuple(self.held):
-            if running.ending:
-                self.held.remove(running)
-                continue
-            if not running.lost:
-                self._write(running, turns.release)
-            if not self._interrupt(running) or running in self._resting:
-                self.held.remove(running)
-        self._resting.clear()
+            self._let_go(running)
+
+    def _let_go(self, running: Running) -> None:
+        """A cancelled handler is waited for. A plain one cannot be."""
+        if running in self._resting:
+            self._resting.remove(running)
+            self.held.remove(running)
+        elif running.ending or not self._interrupt(running):
+            self.held.remove(running)
 
 
 def _told(outcome: object) -> None:

@@ -63,6 +63,7 @@ def upgrade() -> None:
     _address_sends()
     _key_notes_by_turn()
     _key_steps_by_target()
+    _key_reports_by_order()
     if op.get_bind().dialect.name == "postgresql":
         _run("SET CONSTRAINTS ALL IMMEDIATE")  # a table with unchecked rows cannot be altered
     for column in ("output", "output_at", "output_after"):
@@ -104,6 +105,7 @@ def _add_columns() -> None:
             op.add_column(table, column)
     op.create_index("turn_latest", "turn", ["conversation", "bot", "id"])
     _partial_index("turn_relayed", "turn", ["bot", "id"], "relayed = 1")
+    _partial_index("turn_running", "turn", ["bot", "id"], "state = 'running'")
 
 
 def _add_tables() -> None:
@@ -130,6 +132,13 @@ def _add_tables() -> None:
         sa.UniqueConstraint("key", name=op.f("notice_key_uq")),
     )
     _partial_index("notice_open", "notice", ["kind", "id"], "open = 1")
+    _table(
+        "context_mark",
+        ("conversation", "bot"),
+        *(_must(name, Int) for name in ("conversation", "bot")),
+        _must("at", Time),
+        _must("message", Int),
+    )
     _table("once_result", ("id",), _may("json", Text))
     _table(
         "once",
@@ -156,7 +165,10 @@ def _mark_restores() -> None:
         "UPDATE binding SET suspension = 'restore' WHERE account IN"
         " (SELECT account.id FROM account, store WHERE connected_at <= restored_at)"
     )
-    _run("UPDATE store SET replaying = 1 WHERE restored_at IS NOT NULL AND paused <> 0")
+    _run(
+        "UPDATE store SET replaying = 1 WHERE restored_at IS NOT NULL"
+        " AND EXISTS (SELECT 1 FROM binding_grant WHERE state = 'suspended')"
+    )
     _run(
         "UPDATE attention SET doubted = 1 WHERE state = 'parked' AND EXISTS (SELECT 1"
         " FROM event, store WHERE event.id = attention.message"
@@ -199,6 +211,23 @@ def _key_steps_by_target() -> None:
         _run("UPDATE event SET native_id = :key WHERE id = :id", key=key, id=message)
         there = "conversation = :channel AND native_id = :old"
         _run(f"UPDATE chain SET native_id = :key WHERE {there}", key=key, channel=channel, old=old)
+
+
+def _key_reports_by_order() -> None:
+    """Such a turn's next try names its Assignments by their order. Their reports' keys follow."""
+    live = {f"assignment:{id}" for (id,) in _run("SELECT id FROM turn WHERE due_at IS NOT NULL")}
+    sessions = (
+        "SELECT name, conversation, 0 FROM session JOIN turn ON turn.id = session.turn"
+        " WHERE due_at IS NOT NULL"
+    )
+    for turn, order, (old, conversation, _) in _in_order(live, _run(sessions)):
+        names = {"old": f"{old}:", "new": f"{turn}:{order}:", "conversation": conversation}
+        for table in "event", "chain":
+            _run(
+                f"UPDATE {table} SET native_id = :new || substr(native_id, {len(old) + 2})"
+                f" WHERE conversation = :conversation AND substr(native_id, 1, {len(old) + 1}) = :old",
+                **names,
+            )
 
 
 def _in_order(turns: set[str], rows: Any) -> list[tuple[str, int, Any]]:

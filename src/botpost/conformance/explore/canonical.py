@@ -90,12 +90,15 @@ class Canonical:
             )
             for (_, hop), row in tables["recent_output"].items()
         )
+        marks = frozenset(
+            (key, names[row["message"]]) for key, row in tables["context_mark"].items()
+        )
         store = tables["store"][1,]
         authority = tuple(row["state"] for row in tables["binding_grant"].values()), store["paused"]
         turns = self._turns(state, names, texts, left)
         return (
             (tuple(originals), tuple(outputs), frozenset(beside), chains, attention, wakeups),
-            (deliveries, echoes, followed, authority, frozenset(turns.values())),
+            (deliveries, echoes, marks, followed, authority, frozenset(turns.values())),
             tuple(
                 self._send(state, row, names, texts, left, turns)
                 for row in tables["intent"].values()

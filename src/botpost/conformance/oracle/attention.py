@@ -1,5 +1,7 @@
 """Who is woken, when, and what stops bots from waking each other (rulings 5, 6, 14, 15, 27, 28)."""
 
+from math import inf
+
 from botpost.conformance.oracle import authority
 from botpost.conformance.oracle.world import Alarm, Attention, Lane, Message, Place, World
 
@@ -126,7 +128,8 @@ def _suppression(w: World, message: Message, lane: Lane) -> str | None:
     if link == "output" and key not in w.woken_by_bots:
         w.woken_by_bots.add(key)
     elif link == "output" and w.policy.wake_once_per_chain:
-        company = (a.message for a in waiting(w, lane) if a.message.cause.root == root)
+        since = [a.message for a in waiting(w, lane) if a.message.number >= root]
+        company = (m for m in since[: w.policy.turn_sources] if m.cause.root == root)
         shared = (not lane.place.owner or m.chain.author == message.chain.author for m in company)
         return "join" if any(shared) else "context"
     return None
@@ -222,6 +225,8 @@ def _is_in_doubt(w: World, item: Attention) -> bool:
 def as_context(w: World, item: Attention, state: str) -> None:
     news = item.reasons and item.message.chain.edited
     item.state, item.at = state, w.now if news else item.message.at
+    if (item.at, item.message.number) < w.passed.get(item.lane[:2], (-inf, 0)):
+        drop(item)
     context(w, item.lane)
 
 

@@ -66,8 +66,8 @@ def own(
 ) -> Cause:
     """Speaking outside its turn frees a bot neither of that turn's cause, nor of a recent one's."""
     mine = [] if turn else [t for t in w.turns if t.lane.bot is bot]
-    certain = [s for t in ([turn] if turn else mine) if t.live for s in t.sources]
-    latest = [t for t in mine if t.lane.place is place][-1:] + [t for t in mine if t.relayed][-1:]
+    certain = [s for t in ([turn] if turn else mine) if t.state == "running" for s in t.sources]
+    latest = [t for t in mine if t.lane.place is place][-1:] + [t for t in mine if t.relayed][-8:]
     recent = [
         source
         for t in latest

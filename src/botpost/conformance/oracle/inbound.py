@@ -83,6 +83,7 @@ def receive(w: World, account: Account, kind: Receive, event: Event, how: str) -
         and event["at"] < account.connected[account.self_id] - w.policy.backdate_seconds
     )
     known = event["id"] in place.messages or _edit_named(place, event["id"])
+    demoted = old and how == "live" and kind is message and event["id"] not in place.messages
     how, code = "history" if old and how == "live" else how, _closed(account, place.name)
     try:
         if not within_limits(w, event["content"], filter(None, map(event.get, _IDS))):
@@ -94,6 +95,8 @@ def receive(w: World, account: Account, kind: Receive, event: Event, how: str) -
             raise Rejected("invalid-input")
         if code and not (kind is retract and known):
             raise Rejected(code)
+        if demoted and _is_for_bot(place, event):
+            w.notices.add(("unreadable", account, place.self_id, "backdated"))
         return w.outcome(kind(w, w.keep(place), event | {"how": how}))
     except Rejected as rejected:
         return w.outcome("rejected") | {"code": rejected.args[0]}

@@ -19,6 +19,8 @@ def fence(w: World, send: Send, *, attempting: bool = False) -> str | None:
         return "stale-route"
     if send.cut or not authority.may_speak(send.lane, "receive" if send.slot else "post"):
         return "grant-revoked"
+    if send.turn and not authority.may_speak(send.turn.lane):
+        return "grant-revoked"
     needs = ["reply" if send.slot else "post", *["send_files"] * send.is_file]
     needs += ["threads"] * bool(send.lane.thread)
     if account and not all(authority.can(account, need) for need in needs):
@@ -96,6 +98,9 @@ def erase(w: World, message: Message) -> None:
         for result in message.effects.values():
             result.clear()
         message.effects = {}
+        for turn in w.turns:
+            if message in turn.sources:
+                turn.selected &= turn.attached
         message.chain.withdrawn |= set(message.chain.edits)
         w.downloads = {key: d for key, d in w.downloads.items() if key[0] is not message}
         source_changed(w, message)
@@ -176,6 +181,7 @@ def settle(w: World, turn: Turn) -> None:
         for item in items:
             item.state = {"context": "settled", "amended": "answered"}.get(item.state, item.state)
         dates = [(item.at, item.message.number) for item in items]
+        w.passed |= {turn.lane[:2]: min(dates)} if dates else {}
         for item in w.attention if dates else ():  # so that context never runs backwards
             if item.lane[:2] == turn.lane[:2] and (item.at, item.message.number) < min(dates):
                 attention.drop(item)

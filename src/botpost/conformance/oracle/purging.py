@@ -135,6 +135,7 @@ def _erase_send(w: World, send: Send) -> None:
         outbox.decide(w, send, "abandon")
     if isinstance(send.payload, Selection):
         send.payload.turn.selected.discard(send.payload)
+        send.payload.turn.attached.discard(send.payload)
     send.payload = None
     for part in send.parts:
         part.content = Content("")

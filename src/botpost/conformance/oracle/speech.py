@@ -116,7 +116,7 @@ def speak(w: World, channel: str, text: str, mentions: Any = (), **who: str) -> 
     if not turn and (repeat := _repeat(w, place, key, content)):
         return repeat
     if turn and key not in place.keys:
-        outbox.fence_at_once(turn.sources)
+        outbox.fence_at_once(turn.sources, allowed=authority.may_speak(turn.lane))
     if turn:
         turn.steps[turn.keys, channel] += 1
     if key in place.keys:
@@ -312,6 +312,8 @@ def _queue(w: World, send: Send, content: Content) -> Result:
         send.parts.append(Part(send, number, piece, cause, _request(send, piece)))
     send.due, send.expires = float("-inf"), w.now + w.policy.send_expiry_seconds
     w.sends.append(send)
+    if send.turn and isinstance(send.payload, Selection):
+        send.turn.attached.add(send.payload)
     outbox.take_slots(w, send)
     if place.owner is None:
         send.state, send.due = "accepted", None

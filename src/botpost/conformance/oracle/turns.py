@@ -41,9 +41,10 @@ def claim(w: World, bot: str | None = None) -> Result:
             sources.sort(key=lambda source: source.at)
         content = {source: source.chain.content for source in sources}
         claims = w.claims.setdefault(turn.lane.bot.name, [])
-        if turn in w.turns and (turn.altered or turn.sources != content):
+        before = {s: seen for s, seen in turn.sources.items() if s not in _answered(w, turn)}
+        if turn in w.turns and (turn.altered or before != content):
             turn.state, turn.moved = "spent", w.now
-            keys = turn.keys if turn.sources == content else object()
+            keys = turn.keys if before == content else object()
             turn = Turn(
                 turn.lane,
                 tries=turn.tries,
@@ -55,7 +56,8 @@ def claim(w: World, bot: str | None = None) -> Result:
         claims.append(turn)
         turn.state, turn.moved, turn.lease = "running", w.now, w.policy.turn_lease_seconds
         turn.due, turn.began = w.now + turn.lease, w.now if turn.began is None else turn.began
-        turn.sources, turn.relayed = content, any(source.is_bots for source in sources)
+        turn.sources = content
+        turn.relayed |= any(source.addressee.bot for source in sources)
         turn.tries, turn.steps, turn.deferred = turn.tries + 1, Counter(), False
         w.turns += [turn] * (new := turn not in w.turns)
         w.latest[turn.lane.bot.name] = turn
@@ -80,7 +82,11 @@ def _next(w: World, bot: Bot) -> tuple[Turn, list[Attention]] | None:
         if (turn := live.get(place)) and turn.due <= w.now and not place.paused:
             if turn.state == "running":
                 setback(w, turn)
-            return (turn, turn.attention()) if turn.live and turn.due <= w.now else _next(w, bot)
+            return (
+                (turn, _again_together(w, turn))
+                if turn.live and turn.due <= w.now
+                else _next(w, bot)
+            )
     due = {
         lane: alarm.oldest
         for lane, alarm in w.alarms.items()
@@ -114,6 +120,15 @@ def _together(waiting: list[Attention]) -> list[Attention]:
         asked = any(each.reasons & following.ADDRESSED for each in turn)
         taken = taken if item.lane.place.owner and asked and len(senders) > 1 else turn
     return taken
+
+
+def _again_together(w: World, turn: Turn) -> list[Attention]:
+    unsettled = [item for item in turn.attention() if item.state in ("claimed", "waiting")]
+    together = _together(unsettled)
+    for item in unsettled:
+        if item not in together and item.state == "claimed":
+            attention.offer(w, item)
+    return together
 
 
 def _take(item: Attention) -> bool:
@@ -259,6 +274,8 @@ def finish(w: World, bot: str | None = None, failed: bool = False) -> Result:
 @step("defer")
 def defer(w: World, seconds: float, bot: str | None = None) -> Result:
     turn = held(w, bot)
+    if _answered(w, turn) and not turn.is_open:
+        raise Refusal("already-answered")
     patient = w.now + seconds <= found(turn.began) + w.policy.turn_defer_seconds
     _again(w, turn, w.now + seconds, allowed=patient)
     turn.tries, turn.deferred = turn.tries - turn.live, True

@@ -285,6 +285,8 @@ class Turn:
     handed_back: int = 0
     files: dict[Message, dict[str, str]] = field(default_factory=dict)
     selected: set["Selection"] = field(default_factory=set)
+    attached: set["Selection"] = field(default_factory=set)
+    """Those that a reply has carried."""
 
     @property
     def live(self) -> bool:
@@ -397,6 +399,8 @@ class World:
         """The order in which this process connected them, and in which the next one will."""
         self.places: dict[tuple[str | None, str, str], Place] = {}
         self.attention: list[Attention] = []
+        self.passed: dict[object, tuple[float, int]] = {}
+        """For a bot and a conversation, the date of the oldest item that it last settled."""
         self.alarms: dict[Lane, Alarm] = {}
         self.woken_by_bots: set[tuple[int, str]] = set()
         self.turns: list[Turn] = []

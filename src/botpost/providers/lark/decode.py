@@ -176,5 +176,6 @@ def _guarded(
         sender=sender or None,
         direct=direct,
         mentions=_mentions(body, own)[1],
+        reply_to=body.get("parent_id") or None,
     )
     return named.model_copy(update={"reason": reason})

@@ -193,6 +193,7 @@ class Decoder:
             sender=event.get("sender"),
             direct=self.direct and not notice,
             mentions=() if notice else read(event.get("type"), content).mentions,
+            reply_to=None if notice else _relations(content)[0],
         )
 
 

@@ -141,9 +141,10 @@ class Decoder:
         if sender == self.self_id or (word(subtype) or "").startswith(_BOOKKEEPING):
             return []
         direct, mentions = _is_direct(channel, message), content_of(message).mentions
-        if not (direct or self.self_id in mentions):
+        if not (direct or self.self_id in mentions or _thread(message)):
             return []
         ids = {"conversation": channel, "id": message.get("ts"), "sender": sender}
+        ids["reply_to"] = _thread(message)
         reason = f"a message of the unfamiliar subtype {(word(subtype) or '')[:40]!a}"
         return [readable(Unreadable, reason=reason, direct=direct, mentions=mentions, **ids)]
 
