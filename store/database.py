@@ -28,7 +28,7 @@ from botpost.store.commands import opening, preloads
 from botpost.store.engines.base import Connection, Engine, closed, forked
 from botpost.store.jobs import Job, run, scope_of
 from botpost.store.queueing import Jobs, WriterThread
-from botpost.store.readers import Readers, Session, at_a_glance
+from botpost.store.readers import CachedConnection, Readers, at_a_glance
 from botpost.store.rows import OutOfScope
 from botpost.store.statements import Statement
 from botpost.store.transaction import Setting, SqlTx
@@ -85,7 +85,7 @@ class Database:
         """Whether it came to this process by a fork. It is then closed too."""
         self._given_policy = policy
         self._epoch = -1, 0
-        self._writer: Session | None = None
+        self._writer: CachedConnection | None = None
         self._readers = Readers(engine, engine.connect, engine.most_readers)
         self._preview = Readers(engine, partial(_restored_copy, engine, setting, policy), 1)
         self._writing = engine.new_lock()
@@ -135,7 +135,9 @@ class Database:
             self.write(Job(opening.begin_use, (self._given_policy,)))  # another process was first
         return self._readers
 
-    def _on_snapshot(self, reader: Session, query: Callable[..., T], args: tuple[Any, ...]) -> T:
+    def _on_snapshot(
+        self, reader: CachedConnection, query: Callable[..., T], args: tuple[Any, ...]
+    ) -> T:
         (connection, cache), tx = reader, None
         try:
             tx = SqlTx(connection, cache, self.setting, connection.begin_read(), writing=False)

@@ -13,13 +13,15 @@ from botpost.store.statements import Statement
 
 T = TypeVar("T")
 
-Session = tuple[Connection, Cache]
+CachedConnection = tuple[Connection, Cache]
 
 _SEAT_SECONDS = 10
 _LOOK_AGAIN_SECONDS = 0.01
 
 
-def at_a_glance(reader: Session, statement: Statement, params: Any) -> list[tuple[Any, ...]]:
+def at_a_glance(
+    reader: CachedConnection, statement: Statement, params: Any
+) -> list[tuple[Any, ...]]:
     connection = reader[0]
     return connection.glance(connection.statements[statement].sql, params)
 
@@ -29,7 +31,7 @@ class _Seat:
     """The place of one connection. It is taken by holding its lock."""
 
     lock: Lock
-    reader: Session | None = None
+    reader: CachedConnection | None = None
     spent: bool = False
     """Its connection may be broken or in a transaction, so the next read makes a new one."""
     spare: bool = False
@@ -55,7 +57,7 @@ class Readers:
         self._waits = 0
         self._closed = False
 
-    def use(self, read: Callable[[Session, Any, Any], T], what: Any, args: Any) -> T:
+    def use(self, read: Callable[[CachedConnection, Any, Any], T], what: Any, args: Any) -> T:
         tried: list[_Seat] = []
         try:
             try:
@@ -72,7 +74,9 @@ class Readers:
             if self._closed:
                 self.disconnect()
 
-    def _read(self, seat: _Seat, read: Callable[[Session, Any, Any], T], what: Any, args: Any) -> T:
+    def _read(
+        self, seat: _Seat, read: Callable[[CachedConnection, Any, Any], T], what: Any, args: Any
+    ) -> T:
         if self._closed:
             raise closed()
         seat.spent = True

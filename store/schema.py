@@ -329,12 +329,12 @@ attention = _table(
     sa.Column("doubted", Flag),  # it may have been answered after a backup was taken
     clustered=True,
 )
-_lane = attention.c.conversation, attention.c.bot
+_inbox = attention.c.conversation, attention.c.bot
 IS_WAITING = attention.c.state == "waiting"
 IS_CONTEXT = one_of(attention.c.state, "context", "amended")
 IS_SET_ASIDE = one_of(attention.c.state, "parked", "limited", "held", "filed")
-_index("attention_waiting", *_lane, attention.c.thread, attention.c.message, where=IS_WAITING)
-_index("attention_context", *_lane, attention.c.at, attention.c.message, where=IS_CONTEXT)
+_index("attention_waiting", *_inbox, attention.c.thread, attention.c.message, where=IS_WAITING)
+_index("attention_context", *_inbox, attention.c.at, attention.c.message, where=IS_CONTEXT)
 _index("attention_aside", attention.c.state, attention.c.message, where=IS_SET_ASIDE)
 
 # The oldest context item that was last settled. What is older is never shown.
@@ -347,7 +347,7 @@ context_mark = _table(
     clustered=True,
 )
 
-# The durable notification: a row for each lane that has waiting attention.
+# The durable notification: a row for each conversation, bot and thread that has waiting attention.
 wakeup = _table(
     "wakeup",
     _key("conversation", Int),
@@ -452,7 +452,7 @@ _request = intent.c.request.is_not(None)
 _index("intent_request", intent.c.bot, intent.c.request, where=_request, unique=True)
 
 # A send's hold on a source. The unique key is what makes a second answer impossible.
-tie = _table(
+reply_source = _table(
     "tie",
     _ref("intent", primary_key=True),
     _ref("message", "event", primary_key=True),
@@ -531,7 +531,7 @@ selection = _table(
 _index("selection_unused", selection.c.turn, where=selection.c.used == 0)
 
 # Files that are to be deleted. The row goes once the file has, so a crash leaves none behind.
-litter = _table("litter", _key("path", Text), clustered=True)
+file_to_delete = _table("litter", _key("path", Text), clustered=True)
 
 # Audit.
 

@@ -11,10 +11,10 @@ from typing import Annotated, Unpack
 from pydantic import Field, InstanceOf, SkipValidation
 
 from botpost.errors import invalid
-from botpost.handles.base import Hub, checked
+from botpost.handles.base import Resources, checked
 from botpost.handles.host import Host
 from botpost.policy import Policy
-from botpost.runtime.handlers import Handlers, Home
+from botpost.runtime.handlers import AsyncSide, Handlers
 from botpost.runtime.serving import Options, Serving, stopped_by_signals
 from botpost.statemachines.compiler import Spec, default_spec
 from botpost.store import locks
@@ -27,8 +27,8 @@ from botpost.store.transaction import Setting
 class Post(Host):
     """An open store. It belongs to the host and its operator, and any thread may use it."""
 
-    def __init__(self, hub: Hub, operator: str) -> None:
-        super().__init__(hub, operator)
+    def __init__(self, resources: Resources, operator: str) -> None:
+        super().__init__(resources, operator)
         self._servings: set[Serving] = set()
         locks.call_in_child(self._disown)
 
@@ -52,9 +52,9 @@ class Post(Host):
         """`serve` in the background, beside a web server. It leaves signals alone."""
         return self._start(handler, options, None)
 
-    def _start(self, handler: Handlers, options: Options, home: Home | None) -> Serving:
+    def _start(self, handler: Handlers, options: Options, async_side: AsyncSide | None) -> Serving:
         self._db.check_open()
-        serving = Serving(self, handler, options, home)
+        serving = Serving(self, handler, options, async_side)
         self._servings.add(serving)
         serving.done.add_done_callback(lambda _: self._servings.discard(serving))
         return serving
@@ -94,7 +94,7 @@ def open(
         tokens=tokens or partial(secrets.token_hex, 8),
     )
     engine = _engine(store, synchronous, busy_seconds)
-    return Post(Hub(Database(engine, setting, create=create, policy=policy)), "host")
+    return Post(Resources(Database(engine, setting, create=create, policy=policy)), "host")
 
 
 def _engine(store: str | PathLike[str], synchronous: Synchronous, busy_seconds: float) -> Engine:

@@ -171,7 +171,7 @@ class _Import(_Call):
 
     def run(self, handle: Turn) -> Result:
         chosen = files.select(
-            handle._hub, handle._ticket, handle._scope, Path(self.path), private=True
+            handle._resources, handle._ticket, handle._scope, Path(self.path), private=True
         )
         return Result(outcome="imported", file_id=chosen.id, name=chosen.name, size=chosen.size)
 

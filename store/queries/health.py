@@ -51,13 +51,13 @@ def grants(tx: SqlTx, account: str) -> list[Grant]:
 
 
 def _replies() -> Any:
-    tie = schema.tie.c
+    source = schema.reply_source.c
     return (
         schema.intent.select()
-        .join(schema.tie, tie.intent == intent.id)
-        .where(tie.message == param("message"), tie.bot == param("bot"))
+        .join(schema.reply_source, source.intent == intent.id)
+        .where(source.message == param("message"), source.bot == param("bot"))
         .where(intent.slot == DEFAULT_SLOT)
-        .order_by(tie.slot.is_(None), tie.intent.desc())
+        .order_by(source.slot.is_(None), source.intent.desc())
         .limit(1)
     )
 
@@ -74,7 +74,7 @@ def _fate(tx: SqlTx, binding: Binding, message: int | None) -> str:
         return "idle"
     row = tx.lookup(schema.attention, message=message, bot=binding.bot.id)
     if row is None:
-        return "withdrawn"  # its retraction came first, so it was never weighed
+        return "withdrawn"  # its retraction came first, so it was never considered
     reply = reply_to(tx, row)
     return (reply and _OF_REPLY.get(reply.state)) or _OF_ATTENTION.get(row.state, "left_unanswered")
 
@@ -103,8 +103,8 @@ def _by_account(rows: Any) -> Any:
 
 def _waiting() -> Any:
     wakeup, attention = schema.wakeup.c, schema.attention.c
-    lane = [attention[name] == wakeup[name] for name in ("conversation", "bot", "thread")]
-    oldest = sa.select(attention.message).where(schema.IS_WAITING, *lane)
+    inbox = [attention[name] == wakeup[name] for name in ("conversation", "bot", "thread")]
+    oldest = sa.select(attention.message).where(schema.IS_WAITING, *inbox)
     first = oldest.order_by(attention.message).limit(1).scalar_subquery()
     return _by_account(sa.select(wakeup.conversation, first.label("id")).where(first.is_not(None)))
 
@@ -132,7 +132,7 @@ def accounts(tx: SqlTx) -> tuple[Health, ...]:
     found = []
     for name, binding in sorted(tx.directory.bindings.items()):
         (latest,) = tx.all(_latest, account=binding.account)
-        lanes, waiting_since = waiting.get(binding.account, (0, None))
+        inboxes, waiting_since = waiting.get(binding.account, (0, None))
         sends, pending_since = pending.get(binding.account, (0, None))
         found.append(
             Health(
@@ -143,7 +143,7 @@ def accounts(tx: SqlTx) -> tuple[Health, ...]:
                 latest=latest.message,
                 received_at=latest.message and chains.event(tx, latest.message).received_at,
                 attempted_at=latest.attempted_at,
-                waiting=lanes,
+                waiting=inboxes,
                 waiting_since=waiting_since,
                 pending=sends,
                 pending_since=pending_since,

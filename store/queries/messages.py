@@ -85,10 +85,10 @@ def _there(private: bool) -> list[Any]:
 
 def _waiting(private: bool) -> Any:
     wakeup = schema.wakeup.c
-    lane = [column[name] == wakeup[name] for name in ("conversation", "bot", "thread")]
+    inbox = [column[name] == wakeup[name] for name in ("conversation", "bot", "thread")]
     return (
         schema.attention.select()
-        .join(schema.wakeup, sa.and_(*lane))
+        .join(schema.wakeup, sa.and_(*inbox))
         .where(schema.IS_WAITING, wakeup.bot == param("bot"), *_there(private))
         .order_by(wakeup.message)
         .limit(param("limit"))

@@ -41,7 +41,9 @@ def _story(tx: SqlTx, event_id: int) -> Story:
     events = [first, *(event for event in beside if event is not first)]
     offered = tx.find(indexes.ATTENTION_TO, first.id)
     own = tx.one(schema.part, id=first.id).intent if first.kind == "output" else None
-    ids = [own] * bool(own) + sorted(tie.intent for tie in tx.rows(schema.tie, message=first.id))
+    ids = [own] * bool(own) + sorted(
+        source.intent for source in tx.rows(schema.reply_source, message=first.id)
+    )
     sends = [tx.one(schema.intent, id=id) for id in ids]
     state, verdict = _standing(tx, chain, sends[0] if own else None)
     told = [
@@ -67,7 +69,7 @@ def _standing(tx: SqlTx, chain: Chain, send: Row | None) -> tuple[str, str]:
     if echo and not echo.part and chain.state != "purged":
         return echo.state, entries.why(tx, echo.rule)
     meaning = tx.spec.tables["revision"].states[chain.state]
-    return chain.state, f"No bot has weighed it. {meaning}"
+    return chain.state, f"No bot has considered it. {meaning}"
 
 
 def _bot(tx: SqlTx, bot: int) -> str:
@@ -182,10 +184,10 @@ def _pause(tx: SqlTx, conversation: int) -> str | None:
 
 
 def _wait(tx: SqlTx, row: Row) -> str:
-    lane = {"conversation": row.conversation, "bot": row.bot}
+    inbox = {"conversation": row.conversation, "bot": row.bot}
     if turn := turns.live(tx, row.conversation, row.bot):
         return f"It waits behind turn {turn.id}, which is {turn.state}."
-    wakeup = tx.lookup(schema.wakeup, **lane, thread=row.thread)
+    wakeup = tx.lookup(schema.wakeup, **inbox, thread=row.thread)
     if wakeup and wakeup.due_at > tx.now:
         return f"Its Wake Policy holds it for {wakeup.due_at - tx.now:.0f} s more."
     return "It is ready, and no host has claimed it. Is one serving this bot?"

@@ -25,7 +25,7 @@ def test_a_claim_that_is_skipped_and_then_succeeds_is_not_skipped(host, url, cau
     clock, post = Holder(url), host()
     acme, database, done = connect(host(clock=clock)), post._db, SimpleQueue()
     acme.ingest(message("m1"))
-    (lane,) = database.read(work.ready, None, 1)
+    (inbox,) = database.read(work.ready, None, 1)
     reached = SimpleQueue()
 
     def mate(tx):
@@ -33,7 +33,7 @@ def test_a_claim_that_is_skipped_and_then_succeeds_is_not_skipped(host, url, cau
         eventually(lambda: let_go)
         cause(tx)
 
-    claim, let_go = Job(claims.claim, (lane,), lane.scope, skip_locked=True), False
+    claim, let_go = Job(claims.claim, (inbox,), inbox.scope, skip_locked=True), False
     with clock.holding(acme.ingest, message("m2")):
         with database._writing:  # so that both share a group
             for job in claim, Job(mate, (), ("C2",)):

@@ -7,7 +7,7 @@ from tests.providers.platforms.lark import LarkGroup
 from tests.providers.platforms.matrix import MatrixRoom
 from tests.providers.platforms.slack import SlackByWebhook
 
-from botpost.testing.rig import Rig
+from botpost.testing.contract_host import ContractHost
 
 
 def on_slack(server):
@@ -59,7 +59,7 @@ def on_lark(server):
 def test_a_change_to_the_parent_wakes_nobody(tmp_path, service, scene, change, upgraded):
     with service() as server:
         platform, ask, changes = scene(server)
-        rig = Rig(platform, tmp_path / "bot.db", 10)
+        rig = ContractHost(platform, tmp_path / "bot.db", 10)
         rig.start(provider=platform.earlier_provider() if upgraded else None)
         try:
             rig.receive(id := ask())

@@ -10,7 +10,7 @@ from tests.providers.wechat_server import OWNER, WeChatServer
 import botpost
 from botpost import Capabilities, File, InvalidInput, Message, Refused
 from botpost.testing import ScriptedProvider
-from botpost.testing.rig import Rig
+from botpost.testing.contract_host import ContractHost
 
 
 def message(id="m1", **fields):
@@ -80,7 +80,9 @@ def test_withdrawing_file_support_deletes_nothing(post, tmp_path):
 
 def test_a_wechat_dm_is_an_ordinary_direct_message_from_outside(tmp_path):
     with WeChatServer() as server:
-        rig = Rig(WeChatOwner(server, directory=tmp_path / "wechat"), tmp_path / "bot.db", 10)
+        rig = ContractHost(
+            WeChatOwner(server, directory=tmp_path / "wechat"), tmp_path / "bot.db", 10
+        )
         rig.start()
         try:
             [source] = rig.ask("a private question").messages

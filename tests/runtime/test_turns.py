@@ -393,7 +393,7 @@ def test_it_outlasts_a_failing_disk(post, acme, provider, kind, monkeypatch):
     for name in ("commit", "begin_read"):
         monkeypatch.setattr(SqliteConnection, name, flaky(getattr(SqliteConnection, name)))
     monkeypatch.setattr("botpost.runtime.turns._PAUSE_SECONDS", 0)
-    monkeypatch.setattr("botpost.runtime.feed._SHUNNED_SECONDS", 0)
+    monkeypatch.setattr("botpost.runtime.pool._SHUNNED_SECONDS", 0)
     monkeypatch.setattr(runtime, "_TICK_SECONDS", 0.01)
     with post.serving(kind(echo), concurrency=3, send_concurrency=3):
         post.pause()

@@ -11,7 +11,7 @@ from botpost import Edit, Retraction
 from botpost.events import CutOff
 from botpost.provider import Accepted, NotSent, Page, ProviderError, Rejected, TextLimit, Unknown
 from botpost.testing.contract import Platform, ProviderContract
-from botpost.testing.rig import Rig
+from botpost.testing.contract_host import ContractHost
 
 
 class TestASoundAdapter(ProviderContract):
@@ -166,7 +166,9 @@ def named(words):
 
 @pytest.mark.parametrize(("flaw", "test", "complaint"), BROKEN, ids=[row[1] for row in BROKEN])
 def test_a_broken_adapter_fails(flaw, test, complaint, tmp_path, caplog):
-    rig = Rig(ToyChat(type("Broken", (Toy,), flaw)), tmp_path / "bot.db", patience_seconds=0.05)
+    rig = ContractHost(
+        ToyChat(type("Broken", (Toy,), flaw)), tmp_path / "bot.db", patience_seconds=0.05
+    )
     rig.platform.deadline_seconds = 0.1
     rig.start()
     try:
@@ -189,7 +191,9 @@ def test_without_its_hook_a_check_is_skipped_and_names_the_hook(tmp_path, caplog
     bare = {hook: getattr(Platform, hook) for hook in hooks}
     wanted = set()
     for name in TESTS:
-        rig = Rig(type("Bare", (ToyChat,), bare)(Toy), tmp_path / f"{name}.db", patience_seconds=10)
+        rig = ContractHost(
+            type("Bare", (ToyChat,), bare)(Toy), tmp_path / f"{name}.db", patience_seconds=10
+        )
         rig.start()
         try:
             getattr(ProviderContract(), name)(rig, *[caplog] * ("secret" in name))

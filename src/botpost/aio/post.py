@@ -21,7 +21,7 @@ from botpost.errors import Refused
 from botpost.handles import actors, turn
 from botpost.results import Dispatched
 from botpost.runtime import serving
-from botpost.runtime.handlers import Handlers, Home
+from botpost.runtime.handlers import AsyncSide, Handlers
 from botpost.runtime.serving import Options, stopped_by_signals
 from botpost.store.database import Commit
 
@@ -112,8 +112,8 @@ class Post(Operating[post.Post]):
 
     def serving(self, handler: Handlers, **options: Unpack[Options]) -> Serving:
         """`serve` in the background, as in an ASGI lifespan. It leaves signals alone."""
-        home = Home(asyncio.get_running_loop(), self._threads)
-        return Serving(self.sync._start(handler, options, home))
+        async_side = AsyncSide(asyncio.get_running_loop(), self._threads)
+        return Serving(self.sync._start(handler, options, async_side))
 
     def listen(self, listener: Callable[[Commit], None]) -> Callable[[], None]:
         """The listener is called on the running loop."""

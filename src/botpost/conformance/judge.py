@@ -75,7 +75,7 @@ class Judge:
             self.expected = self.oracle.play(line)
         except Unmodelled as gap:
             raise invalid("do", f"the oracle does not cover {gap}") from None
-        providers = [cast.provider for cast in self.stage.accounts.values()]
+        providers = [declared.provider for declared in self.stage.accounts.values()]
         logs = [(provider, len(provider.sent)) for provider in providers]
         reads = [(provider, len(provider.fetches)) for provider in providers]
         try:

@@ -18,7 +18,7 @@ View = dict[str, dict[str, Any]]
 _TABLES = (
     schema.account, schema.actor, schema.attachment, schema.attempt, schema.attention,
     schema.binding, schema.chain, schema.conversation, schema.delivery, schema.echo, schema.event,
-    schema.grant, schema.intent, schema.part, schema.placement, schema.tie, schema.turn,
+    schema.grant, schema.intent, schema.part, schema.placement, schema.reply_source, schema.turn,
     schema.turn_item, schema.wakeup, schema.workspace, schema.notice, schema.once_result,
     schema.history_cursor,
 )  # fmt: skip
@@ -37,7 +37,7 @@ class Snapshot:
         self.bindings = {row.id: row for row in rows[schema.binding]}
         self.sends = {row.id: row for row in rows[schema.intent]}
         self.attention = {(row.message, row.bot): row for row in rows[schema.attention]}
-        self.chains, self.ties = rows[schema.chain], rows[schema.tie]
+        self.chains, self.reply_sources = rows[schema.chain], rows[schema.reply_source]
         self.grants, self.parts = rows[schema.grant], rows[schema.part]
 
     def changes(self, before: "Snapshot") -> set[sa.Table]:
@@ -130,7 +130,7 @@ class Snapshot:
     def _work(self, labels: dict[int, str]) -> View:
         actors, rows = self.actors, self.tables
         chains = rows[schema.delivery]
-        holds = [tie.intent for tie in self.ties if tie.slot]
+        holds = [link.intent for link in self.reply_sources if link.slot]
         return {
             "doubt": {
                 str(n): [_due(s.due_at) if s.state == "unknown" else None, _due(s.doubted_at)]

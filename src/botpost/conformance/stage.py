@@ -24,7 +24,7 @@ Result = dict[str, Any]
 
 
 @dataclass(slots=True)
-class Cast:
+class DeclaredAccount:
     """One declared account."""
 
     provider: ScriptedProvider
@@ -59,7 +59,7 @@ class Stage:
         self.store, self.folder, self.options = store, folder, options
         self.clock = VirtualClock()
         self.bots: list[str] = []
-        self.accounts: dict[str, Cast] = {}
+        self.accounts: dict[str, DeclaredAccount] = {}
         self.claims: list[Turn] = []
         """Every turn's handle, oldest first."""
         self.assignments: dict[str, Assignment] = {}
@@ -109,16 +109,16 @@ class Stage:
 
     def reopen(self) -> None:
         """Lose all that the open store has cached. The providers and leases stay."""
-        former, self.post._hub.db = self.post._db, self.another_process()._db
+        former, self.post._resources.db = self.post._db, self.another_process()._db
         former.close()
         self._move_handles()
 
     def _move_handles(self) -> None:
         handles: list[Handle | None] = [self.post, *self.claims, *self.assignments.values()]
-        for cast in self.accounts.values():
-            handles += [cast.handle, cast.former, *cast.consumers]
+        for declared in self.accounts.values():
+            handles += [declared.handle, declared.former, *declared.consumers]
         for handle in filter(None, handles):
-            handle._hub, handle._db = self.post._hub, self.post._hub.db
+            handle._resources, handle._db = self.post._resources, self.post._resources.db
 
     def close(self) -> None:
         self.post.close()
@@ -132,11 +132,11 @@ class Stage:
             raise missing("bot")
         return name or self.bots[0]
 
-    def account(self, name: str | None) -> Cast:
-        cast = self.accounts.get(name or next(iter(self.accounts), ""))
-        if cast is None:
+    def account(self, name: str | None) -> DeclaredAccount:
+        declared = self.accounts.get(name or next(iter(self.accounts), ""))
+        if declared is None:
             raise missing(f"account {name!r}" if name else "account")
-        return cast
+        return declared
 
     def turn(self, bot: str | None, earlier: int = 0) -> Turn:
         """The bot's latest handle, or the one so many claims before it."""

@@ -7,8 +7,8 @@ from typing import Self, cast
 from botpost.errors import invalid
 from botpost.events import Event, Id
 from botpost.handles import reading
-from botpost.handles.base import Handle, Hub, checked
-from botpost.handles.courier import Courier
+from botpost.handles.base import Handle, Resources, checked
+from botpost.handles.dispatcher import Dispatcher
 from botpost.provider import Capabilities, SendOutcome
 from botpost.results import Attempt, Ingested, Shown
 from botpost.statemachines import attempts, consumers, gate
@@ -25,8 +25,8 @@ class Account(Handle):
     self_id: str
     capabilities: Capabilities
 
-    def __init__(self, hub: Hub, binding: Binding, consumer: str | None = None) -> None:
-        super().__init__(hub)
+    def __init__(self, resources: Resources, binding: Binding, consumer: str | None = None) -> None:
+        super().__init__(resources)
         self.name, self.self_id = binding.name, binding.self_id
         self.capabilities = binding.capabilities
         self._binding = binding
@@ -98,17 +98,17 @@ class Account(Handle):
     @checked
     def refresh(self, conversation: Id, id: Id) -> Ingested:
         """Fetch one message from the provider, and commit what it shows."""
-        return reading.refresh(self._hub, self.name, conversation, id)
+        return reading.refresh(self._resources, self.name, conversation, id)
 
     def consume(self) -> "Consumer":
         """Take the exclusive lease of an account that polls or holds a socket."""
-        consumer = Consumer(self._hub, self._binding, self._db.setting.tokens())
+        consumer = Consumer(self._resources, self._binding, self._db.setting.tokens())
         consumer.renew()
         return consumer
 
     def next_attempt(self) -> Attempt | None:
         """For a host that calls the provider itself: commit an attempt, then `record` its end."""
-        return Courier(self._hub).next_attempt([self.name])
+        return Dispatcher(self._resources).next_attempt([self.name])
 
     def record(self, attempt: Attempt, outcome: SendOutcome) -> str:
         """Returns the send's state."""
@@ -127,12 +127,12 @@ class Consumer(Account):
         """Raises `consumer-unavailable` if another consumer has taken the lease."""
         self.lease_seconds = self._write(consumers.consume, self._bridge, scope=())
         if self.capabilities.exclusive:  # any other account sends without one
-            self._hub.leases[self.name] = self._bridge.consumer
+            self._resources.leases[self.name] = self._bridge.consumer
 
     def release(self) -> None:
         """Let another consumer take over at once."""
-        if self._hub.leases.get(self.name) == self._bridge.consumer:
-            self._hub.leases[self.name] = None
+        if self._resources.leases.get(self.name) == self._bridge.consumer:
+            self._resources.leases[self.name] = None
         self._write(consumers.release, self._bridge, scope=())
 
     def __enter__(self) -> Self:

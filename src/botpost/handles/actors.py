@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from botpost.events import Id, Text
-from botpost.handles.base import Handle, Hub, Limit, RowId, checked
+from botpost.handles.base import Handle, Limit, Resources, RowId, checked
 from botpost.results import ChannelPage, InboxItem, Published, Queued
 from botpost.statemachines import channels, replies
 from botpost.statemachines.speakers import Who
@@ -11,8 +11,8 @@ from botpost.store.queries import messages
 
 
 class Reader(Handle):
-    def __init__(self, hub: Hub, who: Who) -> None:
-        super().__init__(hub)
+    def __init__(self, resources: Resources, who: Who) -> None:
+        super().__init__(resources)
         self._who = who
 
     @checked

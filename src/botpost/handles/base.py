@@ -44,7 +44,7 @@ class KeyedLocks:
 
 
 @dataclass(slots=True)
-class Hub:
+class Resources:
     db: Database
     providers: dict[str, Provider] = field(default_factory=dict)
     """The adapters registered in this process, by account."""
@@ -68,9 +68,9 @@ class Hub:
 
 
 class Handle:
-    def __init__(self, hub: Hub, operator: str | None = None) -> None:
-        self._hub = hub
-        self._db = hub.db
+    def __init__(self, resources: Resources, operator: str | None = None) -> None:
+        self._resources = resources
+        self._db = resources.db
         self._operator = operator
 
     def _write(self, command: Callable[..., T | Refused], *args: Any, scope: Scope = None) -> T:
@@ -78,7 +78,7 @@ class Handle:
 
     def _say(self, command: Callable[..., T | Refused], *args: Any, key: str | None) -> T:
         """A call with no key gets one, and gets it again if it is repeated after a lost commit."""
-        call, doubted = hash(repr((command, args))), self._hub.doubted
+        call, doubted = hash(repr((command, args))), self._resources.doubted
         chosen = key or doubted.pop(call, None) or f"local:{self._db.setting.tokens()}"
         try:
             return self._write(command, *args, chosen)

@@ -16,7 +16,7 @@ from botpost.attachments.transfer import Transfer
 from botpost.errors import Refused, invalid
 from botpost.events import Id, Text
 from botpost.handles import reading
-from botpost.handles.base import Handle, Hub, RowId, checked, identify
+from botpost.handles.base import Handle, Resources, RowId, checked, identify
 from botpost.provider import Provider
 from botpost.results import Detail, Saved, Selection
 from botpost.statemachines import attachments, deletions, files, selections, workspaces
@@ -37,8 +37,8 @@ _CHECK_SECONDS = 0.25
 _log = logging.getLogger("botpost.files")
 
 
-def _folder(hub: Hub) -> Path:
-    return hub.db.read(folders.locate, hub.db.engine.path)
+def _folder(resources: Resources) -> Path:
+    return resources.db.read(folders.locate, resources.db.engine.path)
 
 
 def directory(folder: str | Path, mode: int = 0o700) -> Path:
@@ -52,26 +52,26 @@ def directory(folder: str | Path, mode: int = 0o700) -> Path:
     return real
 
 
-def tidy(hub: Hub) -> None:
+def tidy(resources: Resources) -> None:
     """Delete what is purged, what dead transfers left, and results that were never sent."""
-    if hub.db.read(attachments.needs_sweep):
-        paths, folder = hub.db.write(Job(attachments.sweep, ())), _folder(hub)
+    if resources.db.read(attachments.needs_sweep):
+        paths, folder = resources.db.write(Job(attachments.sweep, ())), _folder(resources)
         with vault.disk_errors("delete from the store's directory for files"):
             for path in paths:
                 (folder / path).unlink(missing_ok=True)
-        hub.db.write(Job(deletions.forget, (paths,)))
+        resources.db.write(Job(deletions.forget, (paths,)))
 
 
-def _tidy_in_passing(hub: Hub) -> None:
+def _tidy_in_passing(resources: Resources) -> None:
     """One file that cannot be deleted must not stop every other."""
     try:
-        tidy(hub)
+        tidy(resources)
     except Refused as refusal:
         _log.warning("files are left to delete: %s", refusal)
 
 
 def save(
-    hub: Hub,
+    resources: Resources,
     request: Request,
     providers: Mapping[str, Provider],
     into: Path | None,
@@ -79,23 +79,23 @@ def save(
     wait_seconds: float,
 ) -> Saved:
     """Acquire a file, and copy it into a Human's folder or else the turn's workspace."""
-    plan, folder = hub.db.read(attachments.authorize, request), _folder(hub)
-    if path := _claim(hub, plan, wait_seconds):
-        _download(hub, plan, providers[plan.account], folder, path, progress)
-    plan, stored = hub.db.read(attachments.stored, plan, folder)
+    plan, folder = resources.db.read(attachments.authorize, request), _folder(resources)
+    if path := _claim(resources, plan, wait_seconds):
+        _download(resources, plan, providers[plan.account], folder, path, progress)
+    plan, stored = resources.db.read(attachments.stored, plan, folder)
     destination = files.Workspace(directory(into, 0o777)) if into else plan.workspace
     assert destination
     with vault.disk_errors("save the file"), stored.open("rb") as source:
         return workspace.save(source, destination, files.safe_name(plan.file.name))
 
 
-def _claim(hub: Hub, plan: Plan, wait_seconds: float) -> str | None:
+def _claim(resources: Resources, plan: Plan, wait_seconds: float) -> str | None:
     """Wait out another caller's transfer. If that fails, the claim falls to one who waited."""
     deadline, pause = time.monotonic() + wait_seconds, 0.005
     while True:
-        _tidy_in_passing(hub)
+        _tidy_in_passing(resources)
         try:
-            return hub.db.write(Job(attachments.request, (plan,), plan.scope))
+            return resources.db.write(Job(attachments.request, (plan,), plan.scope))
         except Refused as refusal:
             if refusal.code != "transfer-busy" or time.monotonic() >= deadline:
                 raise
@@ -104,26 +104,31 @@ def _claim(hub: Hub, plan: Plan, wait_seconds: float) -> str | None:
 
 
 def _download(
-    hub: Hub, plan: Plan, provider: Provider, folder: Path, path: str, progress: Progress | None
+    resources: Resources,
+    plan: Plan,
+    provider: Provider,
+    folder: Path,
+    path: str,
+    progress: Progress | None,
 ) -> None:
     chunks = partial(provider.download, plan.route, plan.file)
-    limit, transfer, whole = hub.db.policy.max_file_bytes, None, False
+    limit, transfer, whole = resources.db.policy.max_file_bytes, None, False
     try:
         with vault.disk_errors("write to the store's directory for files"):
             transfer = Transfer(chunks, folder / path, limit)
         while not transfer.ended.wait(_CHECK_SECONDS):
             _report(progress, transfer)
-            hub.db.write(Job(attachments.progress, (plan, path, transfer.size), plan.scope))
+            resources.db.write(Job(attachments.progress, (plan, path, transfer.size), plan.scope))
         _report(progress, transfer)
         _raise_failure(transfer)
         whole = transfer.size <= limit
-        hub.db.write(Job(attachments.complete, (plan, path, transfer.size), plan.scope))
+        resources.db.write(Job(attachments.complete, (plan, path, transfer.size), plan.scope))
     except BaseException as error:
         if transfer:
             transfer.cancel()
         cause = error.code if isinstance(error, Refused) else type(error).__name__
         _log.info("the download of %s stopped: %s", plan.request.file_id, cause)
-        _give_up(hub, plan, folder, path, maybe_kept=whole)
+        _give_up(resources, plan, folder, path, maybe_kept=whole)
         raise
     _log.info("downloaded %s: %d bytes", plan.request.file_id, transfer.size)
 
@@ -147,30 +152,37 @@ def _raise_failure(transfer: Transfer) -> None:
         )
 
 
-def _give_up(hub: Hub, plan: Plan, folder: Path, path: str, *, maybe_kept: bool) -> None:
+def _give_up(
+    resources: Resources, plan: Plan, folder: Path, path: str, *, maybe_kept: bool
+) -> None:
     """If the store cannot be told, the claim lapses by itself."""
     with suppress(Refused):
-        maybe_kept = hub.db.write(Job(attachments.fail, (plan, path), plan.scope))
+        maybe_kept = resources.db.write(Job(attachments.fail, (plan, path), plan.scope))
     if not maybe_kept:
         with suppress(OSError):
             (folder / path).unlink()
 
 
-def select(hub: Hub, ticket: Ticket, scope: Scope, path: Path, *, private: bool) -> Selection:
+def select(
+    resources: Resources, ticket: Ticket, scope: Scope, path: Path, *, private: bool
+) -> Selection:
     """Copy a result out of the workspace, where nothing can then change it."""
-    root, folder = hub.db.read(workspaces.to_read, ticket), _folder(hub)
-    _tidy_in_passing(hub)
-    source, limit = workspace.open_result(root, path, private=private), hub.db.policy.max_file_bytes
+    root, folder = resources.db.read(workspaces.to_read, ticket), _folder(resources)
+    _tidy_in_passing(resources)
+    source, limit = (
+        workspace.open_result(root, path, private=private),
+        resources.db.policy.max_file_bytes,
+    )
     if isinstance(source, str):
-        hub.db.read(selections.check, source)
+        resources.db.read(selections.check, source)
     assert not isinstance(source, str)
     with source, vault.disk_errors("copy the result"):
         if (stated := os.fstat(source.fileno()).st_size) > limit:
-            hub.db.read(selections.check, stated)
+            resources.db.read(selections.check, stated)
         with vault.snapshot(source, folder, limit) as (copy, size, sha256):
             name = files.safe_name(path.name)
             selection = Selection(files.selection_id(ticket.turn, name, sha256), name, size)
-            hub.db.write(Job(selections.select, (ticket, selection), scope))
+            resources.db.write(Job(selections.select, (ticket, selection), scope))
             vault.keep(copy, folder / selections.path(selection.id))
     return selection
 
@@ -197,14 +209,14 @@ class FileOperator(Handle):
 
         `provider` stands in for the account's connected one, for this call, and binds nothing.
         """
-        providers, registered = self._hub.providers, self._hub.fingerprints
+        providers, registered = self._resources.providers, self._resources.fingerprints
         if provider:
             fingerprint = identify(provider).fingerprint
             accounts = self._db.read(lambda tx: list(tx.directory.bindings))
             providers = dict.fromkeys(accounts, provider)
             registered = dict.fromkeys(accounts, fingerprint)
         request = Request(file_id, None, registered)
-        return save(self._hub, request, providers, Path(folder), progress, wait_seconds)
+        return save(self._resources, request, providers, Path(folder), progress, wait_seconds)
 
     @checked
     def revoke_workspace(self, bot: Id) -> None:

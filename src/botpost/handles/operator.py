@@ -55,13 +55,13 @@ class Operator(Inspection, Upkeep, FileOperator):
 
         `provider` is for a process that has not connected the account. It changes no Binding.
         """
-        hub = self._hub
+        resources = self._resources
         if provider:
             bound = self._db.read(lambda tx: tx.directory.binding(account).fingerprint)
             if identify(provider).fingerprint != bound:
                 raise Refused("account-changed", f"These credentials are not those of {account!r}.")
-            hub = replace(hub, providers={account: provider})
-        result = reading.refresh(hub, account, conversation, id)
+            resources = replace(resources, providers={account: provider})
+        result = reading.refresh(resources, account, conversation, id)
         if result.id:
             self._write(repairs.note_refresh, result.id, result.outcome)
         return result

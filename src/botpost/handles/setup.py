@@ -43,7 +43,7 @@ class Setup(Operator):
         known = self._db.read(lambda tx: tx.directory.actors_by_name.get(name))
         if not (known and known.kind == kind):  # a host asks at every request
             self._write(setup.add_actor, kind, name)
-        return Member(self._hub, Named(kind, name))
+        return Member(self._resources, Named(kind, name))
 
     @checked
     def add_account(
@@ -84,13 +84,13 @@ class Setup(Operator):
     ) -> Account:
         """Authenticate a provider, bind it to a bot, and grant it these conversations."""
         identity, name = identify(provider), name or provider.name
-        with self._hub.connecting.alone(name):
+        with self._resources.connecting.alone(name):
             account = self._bind(name, bot, identity, context, channel)
             self.grant(name, conversations=conversations)
             provider.attach(account)
-            self._hub.providers[name] = provider
-            self._hub.fingerprints[name] = identity.fingerprint
-            self._hub.fetching |= identity.capabilities.fetch == "supported"
+            self._resources.providers[name] = provider
+            self._resources.fingerprints[name] = identity.fingerprint
+            self._resources.fetching |= identity.capabilities.fetch == "supported"
         return account
 
     @checked
@@ -99,16 +99,16 @@ class Setup(Operator):
 
         Its Binding, its Grants and its waiting sends stay.
         """
-        with self._hub.connecting.alone(name):
-            if name not in self._hub.providers:
+        with self._resources.connecting.alone(name):
+            if name not in self._resources.providers:
                 raise not_found("connected account", name)
-            del self._hub.fingerprints[name]
-            self._hub.providers.pop(name).close()
+            del self._resources.fingerprints[name]
+            self._resources.providers.pop(name).close()
 
     def _bind(
         self, name: str, bot: str, identity: Identity, context: bool, channel: str | None
     ) -> Account:
-        if self._hub.fingerprints.get(name, identity.fingerprint) != identity.fingerprint:
+        if self._resources.fingerprints.get(name, identity.fingerprint) != identity.fingerprint:
             advice = f"Another identity is connected as {name!r}. Give this one a name= of its own,"
             raise Refused(
                 "binding-conflict", f"{advice} or disconnect that one first.", account=name
@@ -121,15 +121,15 @@ class Setup(Operator):
                 shlex.quote(name),
             )
         if identity.capabilities.exclusive:
-            self._hub.leases.setdefault(name, None)
+            self._resources.leases.setdefault(name, None)
         else:
-            self._hub.leases.pop(name, None)
+            self._resources.leases.pop(name, None)
         return self.account(name)
 
     @checked
     def account(self, name: Id) -> Account:
         """The handle of an account that is already bound."""
-        return Account(self._hub, self._db.read(lambda tx: tx.directory.binding(name)))
+        return Account(self._resources, self._db.read(lambda tx: tx.directory.binding(name)))
 
     @checked
     def grant_workspace(self, bot: Id, folder: str | Path, *, write: bool = False) -> None:

@@ -7,7 +7,7 @@ from threading import Lock
 from typing import Any
 
 from botpost.errors import Refused, invalid
-from botpost.handles.base import Hub, insisting
+from botpost.handles.base import Resources, insisting
 from botpost.statemachines import once
 from botpost.statemachines.content import hash_of, past_limit
 from botpost.statemachines.once import Call
@@ -55,12 +55,16 @@ def describe(name: str, function: Callable[..., Any], args: Sequence[Any]) -> st
 
 
 def result(
-    hub: Hub, call: Call, scope: Scope, function: Callable[..., Any], args: Sequence[Any]
+    resources: Resources,
+    call: Call,
+    scope: Scope,
+    function: Callable[..., Any],
+    args: Sequence[Any],
 ) -> Any:
     """The first call returns what later ones will: the result as it comes back from JSON."""
     if call.result is not None:
         return json.loads(call.result)
-    returned, limit = function(*args), hub.db.policy.max_text_bytes
+    returned, limit = function(*args), resources.db.policy.max_text_bytes
     if inspect.iscoroutine(returned):  # so it has not run
         returned.close()
         raise invalid("function", "returned a coroutine: await `turn.once` in an async handler")
@@ -70,5 +74,5 @@ def result(
             raise past_limit("result", limit, "bytes of JSON")
         call = call._replace(result=stored)
     finally:  # it has run, whatever it returned
-        insisting(lambda: hub.db.write(Job(once.record, (call,), scope)), _RECORD_TRIES)
+        insisting(lambda: resources.db.write(Job(once.record, (call,), scope)), _RECORD_TRIES)
     return json.loads(stored)

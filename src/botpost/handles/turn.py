@@ -12,7 +12,7 @@ from botpost.errors import Refused
 from botpost.events import Id, Text
 from botpost.handles import files, reading, side_effects
 from botpost.handles.actors import Assignment, Voice
-from botpost.handles.base import Hub, RowId, T, checked
+from botpost.handles.base import Resources, RowId, T, checked
 from botpost.results import ContextItem, Published, Queued, Saved, Selection, Source
 from botpost.statemachines import channels, claims, once, replies, selections, turns, workspaces
 from botpost.statemachines.attachments import Request
@@ -38,8 +38,8 @@ class Turn(Voice):
     history: str
     """`synced`, `unavailable`, or `off`."""
 
-    def __init__(self, hub: Hub, claim: Claim) -> None:
-        super().__init__(hub, claim.ticket)
+    def __init__(self, resources: Resources, claim: Claim) -> None:
+        super().__init__(resources, claim.ticket)
         self._ticket, self._scope = claim.ticket, claim.scope
         self._edition, self._deferred = claim.edition, False
         self._steps, self._stepping = Counter[Hashable](), Lock()
@@ -92,8 +92,10 @@ class Turn(Voice):
         It downloads on first use, and overwrites nothing, so use the path that it returns.
         `wait_seconds` bounds the wait for another caller's download of the same file.
         """
-        request = Request(file_id, self._ticket, self._hub.fingerprints)
-        return files.save(self._hub, request, self._hub.providers, None, progress, wait_seconds)
+        request = Request(file_id, self._ticket, self._resources.fingerprints)
+        return files.save(
+            self._resources, request, self._resources.providers, None, progress, wait_seconds
+        )
 
     @checked
     def import_file(self, path: Text | Path) -> Selection:
@@ -101,7 +103,7 @@ class Turn(Voice):
 
         A relative path is looked for in this conversation's folder, and then in the workspace.
         """
-        return files.select(self._hub, self._ticket, self._scope, Path(path), private=False)
+        return files.select(self._resources, self._ticket, self._scope, Path(path), private=False)
 
     @checked
     def reply_file(
@@ -121,8 +123,12 @@ class Turn(Voice):
         """A send is fetched for again before its attempt. What takes effect at once is `final`."""
         listed = [to] if isinstance(to, Source | int) else to
         ids = None if listed is None else [t.id if isinstance(t, Source) else t for t in listed]
-        plans = self._db.read(replies.plan_fetches, self._ticket, ids) if self._hub.fetching else ()
-        if (failure := reading.fetch_sources(self._hub, plans)) and final:
+        plans = (
+            self._db.read(replies.plan_fetches, self._ticket, ids)
+            if self._resources.fetching
+            else ()
+        )
+        if (failure := reading.fetch_sources(self._resources, plans)) and final:
             advice = f"A source could not be checked for edits ({failure.reason}). Try again."
             raise Refused("provider-unavailable", advice, reason=failure.reason)
         return ids
@@ -157,11 +163,11 @@ class Turn(Voice):
         call = self._describe_once(name, function, args, to)
         with (
             self._effects,
-            self._hub.effects.alone((self.bot, self.account, self.conversation, call)),
+            self._resources.effects.alone((self.bot, self.account, self.conversation, call)),
         ):
             sources = self._fetched(to, final=True)
             found = self._write(once.begin, self._ticket, call, sources, scope=self._scope)
-            return side_effects.result(self._hub, found, self._scope, function, args)
+            return side_effects.result(self._resources, found, self._scope, function, args)
 
     @checked
     def _describe_once(
@@ -192,7 +198,7 @@ class Turn(Voice):
     def assign(self, *, reads: Sequence[Id] = ()) -> Assignment:
         """Open an Assignment Session that may read these of the bot's Channels."""
         name = self._step(None, channels.assign, reads)
-        return Assignment(self._hub, Named("session", name))
+        return Assignment(self._resources, Named("session", name))
 
     def observe(self) -> tuple[Source, ...]:
         """Take in the sources as they are now, so that this turn can answer their new content."""

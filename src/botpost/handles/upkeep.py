@@ -80,7 +80,7 @@ class Upkeep(Handle):
             in_flight += left
         engine = self._db.engine
         if not dry_run:
-            files.tidy(self._hub)
+            files.tidy(self._resources)
             _log.info("%r purged %d messages and sends", self._operator, counts.total())
         return Purged(
             messages=counts["chain"],

@@ -19,7 +19,7 @@ import httpx
 
 from botpost.errors import invalid
 from botpost.provider import MAX_PAYLOAD_BYTES, NotSent, Rejected, Unknown
-from botpost.providers.lane import Lane
+from botpost.providers.http_connection import HttpConnection
 from botpost.providers.network import is_loopback, proxy_for, unreachable
 from botpost.providers.outcomes import ErrorTable, Failure, Reply, unreadable_reply
 
@@ -29,7 +29,7 @@ TRANSFER_SECONDS = 300.0
 TOO_LARGE = "response-too-large"
 
 _MAX_REDIRECTS = 3
-_MAX_IDLE_LANES = 8
+_MAX_IDLE = 8
 
 
 class Stop(Protocol):
@@ -79,7 +79,7 @@ class Http:
         self._errors = errors
         self._hosts = hosts
         self._timeout = timeout
-        self._idle: defaultdict[object, list[Lane]] = defaultdict(list)
+        self._idle: defaultdict[object, list[HttpConnection]] = defaultdict(list)
         self._lock = Lock()
         self.closed = Signal()
 
@@ -159,10 +159,10 @@ class Http:
         """End every call that is waiting, and refuse later ones."""
         with self._lock:
             self.closed.set()
-            lanes = [lane for idle in self._idle.values() for lane in idle]
+            connections = [connection for idle in self._idle.values() for connection in idle]
             self._idle.clear()
-        for lane in lanes:
-            lane.close()
+        for connection in connections:
+            connection.close()
 
     def _is_own(self, url: httpx.URL) -> bool:
         if _origin(url) == _origin(self._base):
@@ -210,32 +210,32 @@ class Http:
 
         if stopped():
             raise Failure(NotSent("closed"))
-        lane = self._take(request.url)
+        connection = self._take(request.url)
         try:
-            with lane.exchange(request, seconds, stopped) as response:
+            with connection.exchange(request, seconds, stopped) as response:
                 yield response
         except httpx.TransportError as error:
-            if not lane.wrote:
-                raise unreachable(error, lane.proxy) from None
-            late = lane.cut or isinstance(error, httpx.TimeoutException)
+            if not connection.wrote:
+                raise unreachable(error, connection.proxy) from None
+            late = connection.cut or isinstance(error, httpx.TimeoutException)
             reason = "closed" if stopped() else "timeout" if late else "disconnected"
             raise Failure(Unknown(reason)) from None
         finally:
-            self._give_back(request.url, lane)
+            self._give_back(request.url, connection)
 
-    def _take(self, url: httpx.URL) -> Lane:
+    def _take(self, url: httpx.URL) -> HttpConnection:
         with self._lock:
             if idle := self._idle[_origin(url)]:
                 return idle.pop()
-        return Lane(proxy_for(url))
+        return HttpConnection(proxy_for(url))
 
-    def _give_back(self, url: httpx.URL, lane: Lane) -> None:
+    def _give_back(self, url: httpx.URL, connection: HttpConnection) -> None:
         with self._lock:
             idle = self._idle[_origin(url)]
-            if not (lane.cut or self.closed.is_set()) and len(idle) < _MAX_IDLE_LANES:
-                idle.append(lane)
+            if not (connection.cut or self.closed.is_set()) and len(idle) < _MAX_IDLE:
+                idle.append(connection)
                 return
-        lane.close()
+        connection.close()
 
 
 def _read(response: httpx.Response, limit: int) -> Reply:

@@ -13,7 +13,7 @@ from websockets.sync.client import connect
 from websockets.sync.connection import Connection
 
 from botpost.provider import MAX_PAYLOAD_BYTES, Intake, ProviderError
-from botpost.providers.lane import TICK_SECONDS
+from botpost.providers.http_connection import TICK_SECONDS
 from botpost.providers.listening import FIRST_WAIT_SECONDS, Outage, Until, keep_going
 from botpost.providers.network import CONNECT_SECONDS, proxy_for, proxy_port, tls, unreachable
 

@@ -19,7 +19,7 @@ _RESTART_SECONDS = 1, 60
 _LISTEN_ENDS_SECONDS = 0.2
 
 
-class Keeper:
+class LeaseKeeper:
     """It has a thread of its own, so that no amount of other work can cost it the lease."""
 
     def __init__(

@@ -26,7 +26,7 @@ class Interrupted(Exception):
     """The handler's task was cancelled from outside, or its event loop has closed."""
 
 
-class Home(NamedTuple):
+class AsyncSide(NamedTuple):
     """Where async handlers run, and the threads that their awaited calls use."""
 
     loop: asyncio.AbstractEventLoop
@@ -54,14 +54,14 @@ def _checked(handler: Any) -> tuple[Callable[[Any], Any], bool]:
 
 
 class Caller:
-    def __init__(self, loop: Loop, handlers: Handlers, home: Home | None) -> None:
+    def __init__(self, loop: Loop, handlers: Handlers, async_side: AsyncSide | None) -> None:
         self.bots = list(handlers) if isinstance(handlers, Mapping) else None
         by_bot = handlers.items() if isinstance(handlers, Mapping) else [("", handlers)]
         self._handlers = {bot: _checked(handler) for bot, handler in by_bot}
         self._loop = loop
         self._context = copy_context()
-        self._home = home
-        self._close_home: Callable[[], object] = ignore
+        self._async_side = async_side
+        self._close_async_side: Callable[[], object] = ignore
         self._tasks: dict[Turn, asyncio.Task[BaseException | None]] = {}
         """Changed only on the event loop."""
 
@@ -72,10 +72,10 @@ class Caller:
         if not is_async:
             self._loop.spawn(partial(context.run, _call, handler, turn), ended)
             return
-        self._home = self._home or self._own_home()
-        wrapped = awaited.Turn(turn, self._home.threads)
+        self._async_side = self._async_side or self._own_async_side()
+        wrapped = awaited.Turn(turn, self._async_side.threads)
         try:
-            self._home.loop.call_soon_threadsafe(
+            self._async_side.loop.call_soon_threadsafe(
                 self._begin, handler, wrapped, ended, context=context
             )
         except RuntimeError:
@@ -83,7 +83,7 @@ class Caller:
 
     @property
     def homeless(self) -> bool:
-        return self._home is not None and self._home.loop.is_closed()
+        return self._async_side is not None and self._async_side.loop.is_closed()
 
     def _begin(self, handler: Callable[[Any], Any], turn: awaited.Turn, ended: Ended) -> None:
         def done(task: asyncio.Task[Any]) -> None:
@@ -97,32 +97,32 @@ class Caller:
     def cancel(self, turn: Turn) -> bool:
         """False for a plain handler, which hears of it when its next command is refused."""
         is_async = self._handlers["" if self.bots is None else turn.bot][1]
-        if is_async and self._home:
+        if is_async and self._async_side:
             with suppress(RuntimeError):
-                self._home.loop.call_soon_threadsafe(self._cancel, turn)
+                self._async_side.loop.call_soon_threadsafe(self._cancel, turn)
         return is_async
 
     def _cancel(self, turn: Turn) -> None:
         if task := self._tasks.get(turn):
             task.cancel()
 
-    def _own_home(self) -> Home:
-        home, closing = Home(asyncio.new_event_loop(), Threads()), asyncio.Event()
+    def _own_async_side(self) -> AsyncSide:
+        async_side, closing = AsyncSide(asyncio.new_event_loop(), Threads()), asyncio.Event()
 
         def run() -> None:
-            with asyncio.Runner(loop_factory=lambda: home.loop) as runner:
+            with asyncio.Runner(loop_factory=lambda: async_side.loop) as runner:
                 runner.run(closing.wait())
-            home.threads.shutdown(wait=False)
+            async_side.threads.shutdown(wait=False)
 
         Thread(target=run, name="botpost-handlers", daemon=True).start()
-        self._close_home = partial(home.loop.call_soon_threadsafe, closing.set)
-        return home
+        self._close_async_side = partial(async_side.loop.call_soon_threadsafe, closing.set)
+        return async_side
 
     def close(self) -> None:
         for turn in self._tasks.copy():
             self.cancel(turn)
         with suppress(RuntimeError):
-            self._close_home()
+            self._close_async_side()
 
 
 def _call(handler: Callable[[Turn], object], turn: Turn) -> None:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from botpost.handles import reading
-from botpost.handles.base import Hub
-from botpost.handles.courier import Courier
+from botpost.handles.base import Resources
+from botpost.handles.dispatcher import Dispatcher
 from botpost.provider import Accepted, NotSent, SendOutcome, Unknown
 from botpost.results import Attempt
 from botpost.runtime import failures
-from botpost.runtime.feed import Feed, Leased
 from botpost.runtime.loop import Loop, log
+from botpost.runtime.pool import Leased, WorkPool
 from botpost.statemachines import attempts
 from botpost.statemachines.attempts import Due
 from botpost.store.commands import work
@@ -24,15 +24,15 @@ class InFlight(Leased):
     scope: Scope
 
 
-class Sends(Feed[Due, InFlight]):
-    def __init__(self, loop: Loop, hub: Hub, concurrency: int) -> None:
+class Sends(WorkPool[Due, InFlight]):
+    def __init__(self, loop: Loop, resources: Resources, concurrency: int) -> None:
         super().__init__(loop, concurrency)
-        self._hub = hub
-        self._courier = Courier(hub)
+        self._resources = resources
+        self._dispatcher = Dispatcher(resources)
         self._cut = False
 
     def find(self, limit: int) -> list[Due]:
-        accounts = self._courier.accounts()
+        accounts = self._dispatcher.accounts()
         return self.loop.read(work.due, accounts, limit) if accounts else []
 
     def key(self, found: Due) -> Hashable:
@@ -40,7 +40,7 @@ class Sends(Feed[Due, InFlight]):
 
     def take(self, found: Due) -> None:
         if found.fetches:
-            fetch = partial(reading.fetch_sources, self._hub, found.fetches)
+            fetch = partial(reading.fetch_sources, self._resources, found.fetches)
             self.loop.spawn(fetch, partial(self._begin, found))
         else:
             self._begin(found, None)
@@ -51,7 +51,7 @@ class Sends(Feed[Due, InFlight]):
             return
         if isinstance(unfetched, BaseException):
             unfetched = NotSent(f"fetch failed: {failures.name(unfetched)}")
-        args = due, self._courier.sender(due.account), unfetched
+        args = due, self._dispatcher.sender(due.account), unfetched
         self.loop.write(attempts.begin, args, due.scope, partial(self._begun, due))
 
     def _begun(self, due: Due, attempt: Attempt | Exception | None) -> None:
@@ -63,7 +63,7 @@ class Sends(Feed[Due, InFlight]):
         if self._cut:
             self._record(flight, NotSent("shutdown"))
         else:
-            call = partial(self._courier.call, attempt, due.scope)
+            call = partial(self._dispatcher.call, attempt, due.scope)
             self.loop.spawn(call, partial(self._record, flight))
 
     def _record(self, flight: InFlight, outcome: SendOutcome | BaseException) -> None:

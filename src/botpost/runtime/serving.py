@@ -14,9 +14,9 @@ from pydantic import ConfigDict, Field
 from botpost.errors import Refused
 from botpost.events import Input
 from botpost.handles.host import Host
-from botpost.runtime.consumers import Keeper
+from botpost.runtime.consumers import LeaseKeeper
 from botpost.runtime.failures import describe
-from botpost.runtime.handlers import Caller, Handlers, Home
+from botpost.runtime.handlers import AsyncSide, Caller, Handlers
 from botpost.runtime.loop import Loop, ignore, log
 from botpost.runtime.sends import Sends
 from botpost.runtime.turns import OnError, Turns
@@ -63,16 +63,18 @@ class Serving:
     """The runtime, running in the background. Leaving a `with` block shuts it down cleanly."""
 
     def __init__(
-        self, host: Host, handlers: Handlers, options: Options, home: Home | None = None
+        self, host: Host, handlers: Handlers, options: Options, async_side: AsyncSide | None = None
     ) -> None:
         self._settings = settings = _Settings(**options)
-        self._host, self._hub = host, host._hub
-        self._loop = loop = Loop(self._hub.db)
-        self._caller = Caller(loop, handlers, home)
-        self._hub.db.read(work.ready, self._caller.bots, 1)  # refuses an unknown bot now
-        self._turns = Turns(loop, self._hub, self._caller, settings.concurrency, settings.on_error)
-        self._sends = Sends(loop, self._hub, settings.send_concurrency)
-        self._keepers: dict[str, Keeper] = {}
+        self._host, self._resources = host, host._resources
+        self._loop = loop = Loop(self._resources.db)
+        self._caller = Caller(loop, handlers, async_side)
+        self._resources.db.read(work.ready, self._caller.bots, 1)  # refuses an unknown bot now
+        self._turns = Turns(
+            loop, self._resources, self._caller, settings.concurrency, settings.on_error
+        )
+        self._sends = Sends(loop, self._resources, settings.send_concurrency)
+        self._keepers: dict[str, LeaseKeeper] = {}
         self._chores: set[Callable[[], object]] = set()
         self._next_tick = self._next_chores = 0.0
         self._stopping = self._hurried = False
@@ -147,7 +149,7 @@ class Serving:
         turns.open = False
         self._grace(self._settings.grace_seconds, self._drained)
         turns.hand_back()
-        self._grace(self._hub.db.policy.turn_lease_seconds, turns.hand_back)
+        self._grace(self._resources.db.policy.turn_lease_seconds, turns.hand_back)
         turns.let_go()
         sends.open = False
         self._grace(self._settings.send_grace_seconds, lambda: sends.idle)
@@ -172,7 +174,7 @@ class Serving:
             self._turns.fill()
             self._loop.run_calls(self._next_tick)
             if (now := monotonic()) >= self._next_tick:
-                policy = self._hub.db.policy
+                policy = self._resources.db.policy
                 shortest = min(policy.turn_lease_seconds, policy.attempt_seconds)
                 self._next_tick = now + min(_TICK_SECONDS, shortest / 8)
                 self._tick(now)
@@ -186,7 +188,7 @@ class Serving:
             self._stopping = True
         self._keep_leases()
         failures = self.failures
-        if failures and failures.keys() >= self._hub.providers.keys() and not self._stopping:
+        if failures and failures.keys() >= self._resources.providers.keys() and not self._stopping:
             self._failure, self._stopping = next(iter(failures.values())), True
         if now >= self._next_chores:
             self._next_chores = now + _CHORES_SECONDS
@@ -197,17 +199,17 @@ class Serving:
 
     def _keep_leases(self) -> None:
         """An account may be connected, connected again or disconnected while this runs."""
-        for name in self._keepers.keys() - self._hub.providers.keys():
+        for name in self._keepers.keys() - self._resources.providers.keys():
             self._keepers.pop(name).stop()
-        for name, provider in self._hub.providers.copy().items():
+        for name, provider in self._resources.providers.copy().items():
             keeper = self._keepers.get(name)
-            if name not in self._hub.leases or (keeper and keeper.provider is provider):
+            if name not in self._resources.leases or (keeper and keeper.provider is provider):
                 continue
             if keeper:
                 keeper.stop()
             account = partial(self._host.account, name)
             wake = partial(self._loop.call, ignore)
-            self._keepers[name] = Keeper(name, account, provider, wake)
+            self._keepers[name] = LeaseKeeper(name, account, provider, wake)
 
     def _recover(self) -> None:
         while not self._stopping and self._host.recover():
@@ -239,7 +241,7 @@ def stopped_by_signals(serving: Serving) -> Iterator[None]:
     """Ctrl-C and SIGTERM stop it, and a second one hurries. A host's own handlers are kept."""
 
     def on_signal(number: int, _frame: Any) -> None:
-        if serving._hub.db.inherited:  # a forked child has nothing to stop but itself
+        if serving._resources.db.inherited:  # a forked child has nothing to stop but itself
             signal.signal(number, defaults[number])
             signal.raise_signal(number)
         serving.stop(hurry=serving._stopping)

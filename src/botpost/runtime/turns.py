@@ -9,12 +9,12 @@ from typing import Any
 
 from botpost.errors import Refused
 from botpost.handles import reading
-from botpost.handles.base import Hub
+from botpost.handles.base import Resources
 from botpost.handles.turn import Turn
 from botpost.runtime import failures
-from botpost.runtime.feed import Feed, Leased
 from botpost.runtime.handlers import Caller, Interrupted
 from botpost.runtime.loop import Loop, ignore, log
+from botpost.runtime.pool import Leased, WorkPool
 from botpost.statemachines import claims, handlers, turns
 from botpost.statemachines.claims import Claim, ReadyTurn
 from botpost.statemachines.handlers import Raised
@@ -38,12 +38,17 @@ class Running(Leased):
     """The store no longer counts it as ours, though its handler has not returned."""
 
 
-class Turns(Feed[ReadyTurn, Running]):
+class Turns(WorkPool[ReadyTurn, Running]):
     def __init__(
-        self, loop: Loop, hub: Hub, caller: Caller, concurrency: int, on_error: OnError | None
+        self,
+        loop: Loop,
+        resources: Resources,
+        caller: Caller,
+        concurrency: int,
+        on_error: OnError | None,
     ) -> None:
         super().__init__(loop, concurrency)
-        self._hub = hub
+        self._resources = resources
         self._caller = caller
         self._on_error = on_error
         self._resting: list[Running] = []
@@ -64,8 +69,8 @@ class Turns(Feed[ReadyTurn, Running]):
         claimed = partial(self._claimed, found)
         self.loop.write(claims.claim, (found,), found.scope, claimed, skip_locked=True)
 
-    def _claimed(self, lane: ReadyTurn, claim: Claim | Exception | None) -> None:
-        self.taken(lane, claim)
+    def _claimed(self, ready: ReadyTurn, claim: Claim | Exception | None) -> None:
+        self.taken(ready, claim)
         if not isinstance(claim, Claim):
             return
         running = Running(claim, lease_seconds=claim.lease_seconds)
@@ -75,7 +80,7 @@ class Turns(Feed[ReadyTurn, Running]):
         elif isinstance(claim.history, str):
             self._start(running, claim)
         else:
-            sync = partial(reading.sync_history, self._hub, claim)
+            sync = partial(reading.sync_history, self._resources, claim)
             self.loop.spawn(sync, partial(self._start, running))
 
     def _start(self, running: Running, claim: Claim | BaseException) -> None:
@@ -84,7 +89,7 @@ class Turns(Feed[ReadyTurn, Running]):
         elif running.lost:
             self.held.discard(running)
         else:
-            running.turn = Turn(self._hub, claim)
+            running.turn = Turn(self._resources, claim)
             self._caller.start(running.turn, partial(self._ended, running))
 
     def _ended(self, running: Running, error: BaseException | None) -> None:
@@ -130,7 +135,7 @@ class Turns(Feed[ReadyTurn, Running]):
             self._tell(running, error)
 
     def _tell(self, running: Running, error: BaseException) -> None:
-        claim, tries = running.claim, self._hub.db.policy.turn_tries
+        claim, tries = running.claim, self._resources.db.policy.turn_tries
         what = claim.ticket.turn, claim.bot, claim.tries, tries, failures.describe(error)
         log.error("turn %d of %r failed on try %d of %d: %s", *what)
         self._report(running, error)

@@ -15,8 +15,8 @@ from pathlib import Path
 import pytest
 
 from botpost import Refused
+from botpost.testing.contract_host import ContractHost, expect, expecting, source_id
 from botpost.testing.platform import Fault, Platform, Posted, Sample
-from botpost.testing.rig import Rig, expect, expecting, source_id
 from botpost.testing.service_contract import ServiceContract
 
 __all__ = ["Fault", "Platform", "Posted", "ProviderContract", "Sample"]
@@ -32,15 +32,15 @@ class ProviderContract(ServiceContract):
     """How long a delivery, or the end of `listen`, may take."""
 
     @pytest.fixture
-    def rig(self, platform: Platform, tmp_path: Path) -> Iterator[Rig]:
-        rig = Rig(platform, tmp_path / "contract.db", self.patience_seconds)
+    def rig(self, platform: Platform, tmp_path: Path) -> Iterator[ContractHost]:
+        rig = ContractHost(platform, tmp_path / "contract.db", self.patience_seconds)
         try:
             rig.start()
             yield rig
         finally:
             rig.stop()
 
-    def test_a_message_is_answered_once_and_its_echo_wakes_nobody(self, rig: Rig) -> None:
+    def test_a_message_is_answered_once_and_its_echo_wakes_nobody(self, rig: ContractHost) -> None:
         turn = rig.ask(_AWKWARD)
         expect("text must arrive as written", turn.messages[0].text[-len(_AWKWARD) :], _AWKWARD)
         send = rig.dispatch(rig.answer(turn, _AWKWARD), minutes=1)
@@ -49,24 +49,24 @@ class ProviderContract(ServiceContract):
         expect("the reply must answer its source, as written", [*rig.platform.posted()], wanted)
         rig.expect_quiet()
 
-    def test_other_talk_wakes_nobody(self, rig: Rig) -> None:
+    def test_other_talk_wakes_nobody(self, rig: ContractHost) -> None:
         rig.receive(rig.platform.chat("lunch?"))
         rig.expect_quiet()
 
-    def test_a_redelivery_wakes_nobody(self, rig: Rig) -> None:
+    def test_a_redelivery_wakes_nobody(self, rig: ContractHost) -> None:
         turn = rig.ask()
         turn.finish()
         rig.platform.repeat(source_id(turn))
         rig.receive(source_id(turn), times=2, why="a redelivery, under the id of the first,")
         rig.expect_quiet()
 
-    def test_a_delivery_is_acknowledged_only_once_it_is_committed(self, rig: Rig) -> None:
+    def test_a_delivery_is_acknowledged_only_once_it_is_committed(self, rig: ContractHost) -> None:
         rig.gate.refusals = 1
         id = rig.platform.say("question")
         rig.receive(id, why="a refused delivery must stay unacknowledged, and its repeat")
         rig.claim(id).finish()
 
-    def test_a_restart_loses_nothing_and_repeats_nothing(self, rig: Rig) -> None:
+    def test_a_restart_loses_nothing_and_repeats_nothing(self, rig: ContractHost) -> None:
         before = rig.identity()
         send = rig.answer(rig.ask())
         rig.stop()
@@ -82,7 +82,7 @@ class ProviderContract(ServiceContract):
         )
         expect("the reply must be posted once", rig.texts(), ["answer"])
 
-    def test_a_reply_pings_nobody(self, rig: Rig) -> None:
+    def test_a_reply_pings_nobody(self, rig: ContractHost) -> None:
         rig.dispatch(rig.answer(rig.ask(), f"tell {rig.platform.ping}"))
         expect(
             "text must stay text, and ping nobody",
@@ -90,7 +90,7 @@ class ProviderContract(ServiceContract):
             [False],
         )
 
-    def test_long_text_arrives_whole_or_is_refused_when_queued(self, rig: Rig) -> None:
+    def test_long_text_arrives_whole_or_is_refused_when_queued(self, rig: ContractHost) -> None:
         limit, turn = rig.can.text, rig.ask()
         text = "<\U0001f600&" * ((limit.size if limit else 100_000) // 3 + 1)
         if limit and not limit.split:
@@ -104,7 +104,7 @@ class ProviderContract(ServiceContract):
         expect("each part must fit the declared limit", send.state, "accepted")
         expect("the parts must add up to the text", "".join(rig.texts()), text)
 
-    def test_a_throttled_send_is_tried_again(self, rig: Rig) -> None:
+    def test_a_throttled_send_is_tried_again(self, rig: ContractHost) -> None:
         send = rig.answer(rig.ask())
         rig.platform.fail_next_send("throttle")
         expect("throttling must be NotSent", rig.dispatch(send).state, "pending")
@@ -115,18 +115,18 @@ class ProviderContract(ServiceContract):
         )
         expect("the reply must be posted once", rig.texts(), ["answer"])
 
-    def test_a_refused_send_fails(self, rig: Rig) -> None:
+    def test_a_refused_send_fails(self, rig: ContractHost) -> None:
         send = rig.answer(rig.ask())
         rig.platform.fail_next_send("refuse")
         expect("a refusal must be Rejected", rig.dispatch(send, minutes=1).state, "failed")
         expect("a refused send must post nothing", rig.texts(), [])
 
-    def test_a_server_error_proves_nothing(self, rig: Rig) -> None:
+    def test_a_server_error_proves_nothing(self, rig: ContractHost) -> None:
         send = rig.answer(rig.ask())
         rig.platform.fail_next_send("server-error")
         expect("a server's error must be Unknown", rig.dispatch(send).state, "unknown")
 
-    def test_a_send_whose_answer_is_lost_is_posted_once(self, rig: Rig) -> None:
+    def test_a_send_whose_answer_is_lost_is_posted_once(self, rig: ContractHost) -> None:
         send = rig.answer(rig.ask())
         rig.platform.fail_next_send("lose-answer")
         expect("a lost answer must be Unknown", rig.dispatch(send).state, "unknown", "accepted")
@@ -136,7 +136,7 @@ class ProviderContract(ServiceContract):
             expect("a repeat under the same key must settle it", state, "accepted")
         rig.expect_quiet()
 
-    def test_an_edit_stops_a_queued_reply(self, rig: Rig) -> None:
+    def test_an_edit_stops_a_queued_reply(self, rig: ContractHost) -> None:
         turn = rig.ask("first thought")
         send = rig.answer(turn)
         rig.platform.edit(source_id(turn), "second thought")
@@ -148,7 +148,7 @@ class ProviderContract(ServiceContract):
         rig.dispatch(rig.answer(again, "better answer"))
         expect("only the new text may be answered", rig.texts(), ["better answer"])
 
-    def test_a_retraction_stops_a_queued_reply(self, rig: Rig) -> None:
+    def test_a_retraction_stops_a_queued_reply(self, rig: ContractHost) -> None:
         turn = rig.ask()
         send = rig.answer(turn)
         rig.platform.retract(source_id(turn))
@@ -157,7 +157,7 @@ class ProviderContract(ServiceContract):
         expect("a retraction must stop the reply", rig.dispatch(send).state, "source-revised")
         rig.expect_quiet()
 
-    def test_a_fetched_copy_equals_the_delivered_one(self, rig: Rig) -> None:
+    def test_a_fetched_copy_equals_the_delivered_one(self, rig: ContractHost) -> None:
         if rig.can.fetch != "supported":
             pytest.skip("the account cannot fetch")
         turn = rig.ask(_AWKWARD)
@@ -165,7 +165,7 @@ class ProviderContract(ServiceContract):
             fetched = rig.account.refresh(turn.conversation, source_id(turn))
         expect("a fetch must change nothing", fetched.outcome, "unchanged", "duplicate")
 
-    def test_history_gives_context_and_wakes_nobody(self, rig: Rig) -> None:
+    def test_history_gives_context_and_wakes_nobody(self, rig: ContractHost) -> None:
         if rig.can.history != "supported":
             pytest.skip("the account cannot read history")
         rig.stop()
@@ -181,7 +181,7 @@ class ProviderContract(ServiceContract):
         turn.finish()
         rig.expect_quiet()
 
-    def test_a_file_is_downloaded_from_its_source(self, rig: Rig) -> None:
+    def test_a_file_is_downloaded_from_its_source(self, rig: ContractHost) -> None:
         if rig.can.files != "supported":
             pytest.skip("the account cannot read files")
         id = rig.platform.share("data.bin", _BYTES)
@@ -193,11 +193,11 @@ class ProviderContract(ServiceContract):
             saved = turn.save(source.files[0].id)
         expect("the file's bytes must arrive", saved.path.read_bytes(), _BYTES)
 
-    def test_a_redirected_download_is_followed(self, rig: Rig) -> None:
+    def test_a_redirected_download_is_followed(self, rig: ContractHost) -> None:
         rig.platform.redirect_next_download()
         self.test_a_file_is_downloaded_from_its_source(rig)
 
-    def test_a_result_is_uploaded_in_reply_to_its_source(self, rig: Rig) -> None:
+    def test_a_result_is_uploaded_in_reply_to_its_source(self, rig: ContractHost) -> None:
         if rig.can.send_files != "supported":
             pytest.skip("the account cannot send files")
         turn = rig.ask()
@@ -216,7 +216,7 @@ class ProviderContract(ServiceContract):
         rig.expect_quiet()
 
     def test_no_secret_is_stored_or_logged(
-        self, rig: Rig, caplog: pytest.LogCaptureFixture
+        self, rig: ContractHost, caplog: pytest.LogCaptureFixture
     ) -> None:
         if not rig.platform.secrets:
             pytest.skip("the platform names no secrets")

@@ -10,8 +10,8 @@ import pytest
 
 import botpost
 from botpost.testing.clock import VirtualClock
-from botpost.testing.rehearsal import Rehearsal
 from botpost.testing.scripted import ScriptedProvider
+from botpost.testing.trial_host import TrialHost
 
 
 @pytest.fixture
@@ -52,6 +52,6 @@ def botpost_post(
 @pytest.fixture
 def botpost_chat(
     botpost_post: botpost.Post, botpost_clock: VirtualClock, botpost_provider: ScriptedProvider
-) -> Rehearsal:
+) -> TrialHost:
     """A bot that is connected and granted: `say` something, then `run` a handler."""
-    return Rehearsal(botpost_post, botpost_clock, botpost_provider)
+    return TrialHost(botpost_post, botpost_clock, botpost_provider)

@@ -14,8 +14,8 @@ from botpost import Message, Refused, Retraction
 from botpost.provider import Accepted, Outgoing, ProviderError, Route, Unknown
 from botpost.providers import listening
 from botpost.results import Source
+from botpost.testing.contract_host import ContractHost, expect, expecting, source_id
 from botpost.testing.platform import Sample
-from botpost.testing.rig import Rig, expect, expecting, source_id
 
 _CODE = 'if a < b && routes[name](request):\n\tprint("**x** _y_ <b>&amp;</b>")  # ~~z~~'
 
@@ -23,7 +23,7 @@ _CODE = 'if a < b && routes[name](request):\n\tprint("**x** _y_ <b>&amp;</b>")  
 class ServiceContract:
     # Only positive evidence may retract.
 
-    def test_a_thread_reply_is_not_taken_for_deleted(self, rig: Rig) -> None:
+    def test_a_thread_reply_is_not_taken_for_deleted(self, rig: ContractHost) -> None:
         id = rig.platform.say_in_thread("question")
         _need_fetch(rig)
         rig.receive(id)
@@ -33,7 +33,7 @@ class ServiceContract:
             if any(isinstance(event, Retraction) for event in rig.provider.fetch(route)):
                 pytest.fail("a reply fetched without its thread was reported as deleted")
 
-    def test_a_hidden_message_is_not_taken_for_deleted(self, rig: Rig) -> None:
+    def test_a_hidden_message_is_not_taken_for_deleted(self, rig: ContractHost) -> None:
         turn = rig.ask()
         rig.platform.hide(source_id(turn))
         _need_fetch(rig)
@@ -44,7 +44,7 @@ class ServiceContract:
 
     # Content is all that the author put in, and nothing that the platform adds.
 
-    def test_rich_content_arrives_whole(self, rig: Rig) -> None:
+    def test_rich_content_arrives_whole(self, rig: ContractHost) -> None:
         samples = rig.platform.say_rich()
         for kind, source in _woken_by(rig, _ids(samples)).items():
             names = [file.name for file in source.files]
@@ -53,13 +53,13 @@ class ServiceContract:
             if lost:
                 pytest.fail(f"the {kind} lost {lost}: it arrived as {source.text!r:.300}, {names}")
 
-    def test_rich_content_is_the_same_in_every_copy(self, rig: Rig) -> None:
+    def test_rich_content_is_the_same_in_every_copy(self, rig: ContractHost) -> None:
         ids = _ids(rig.platform.say_rich())
         _woken_by(rig, ids)
         messages = {kind: _delivered(rig, id) for kind, id in ids.items()}
         _expect_the_same_copies(rig, messages, "must equal the delivered one")
 
-    def test_an_upgrade_makes_no_stored_message_look_edited(self, rig: Rig) -> None:
+    def test_an_upgrade_makes_no_stored_message_look_edited(self, rig: ContractHost) -> None:
         earlier = rig.platform.earlier_provider()
         rig.stop()
         rig.store = rig.store.with_name(f"earlier-{rig.store.name}")
@@ -73,7 +73,7 @@ class ServiceContract:
         promise = "must not differ from what the last release stored, unless `decoder` is raised"
         _expect_the_same_copies(rig, read, promise)
 
-    def test_what_cannot_be_read_leaves_a_trace(self, rig: Rig) -> None:
+    def test_what_cannot_be_read_leaves_a_trace(self, rig: ContractHost) -> None:
         id = rig.platform.say_unreadable()
         rig.receive(id, why="a message of an unknown kind, if only as `Unreadable`,")
         source = rig.sources().get(id)
@@ -84,7 +84,7 @@ class ServiceContract:
                 f" an `Unreadable` that addresses the bot. The bot got {source and source.text!r}"
             )
 
-    def test_an_unfurl_is_no_edit(self, rig: Rig) -> None:
+    def test_an_unfurl_is_no_edit(self, rig: ContractHost) -> None:
         turn = rig.ask("read https://example.test/page")
         send = rig.answer(turn)
         rig.platform.unfurl(source_id(turn))
@@ -95,7 +95,7 @@ class ServiceContract:
         expect("a link's preview must not stop a reply", rig.dispatch(send).state, "accepted")
         expect("a link's preview must not wake the bot", [*rig.sources()], [later])
 
-    def test_recalling_a_parent_is_no_edit_of_its_reply(self, rig: Rig) -> None:
+    def test_recalling_a_parent_is_no_edit_of_its_reply(self, rig: ContractHost) -> None:
         parent, id = rig.platform.ask_about_a_file()
         rig.receive(id)
         turn = rig.claim(id)
@@ -110,28 +110,28 @@ class ServiceContract:
 
     # Who is speaking, and to whom.
 
-    def test_a_person_who_posts_through_an_app_is_no_bot(self, rig: Rig) -> None:
+    def test_a_person_who_posts_through_an_app_is_no_bot(self, rig: ContractHost) -> None:
         [source] = _woken_by(rig, {"app's post": rig.platform.say_through_app("hi")}).values()
         if source.from_bot:
             pytest.fail("a person's post through an app is `from_bot`, so the hop limit stops it")
 
-    def test_another_bot_is_known_as_one(self, rig: Rig) -> None:
+    def test_another_bot_is_known_as_one(self, rig: ContractHost) -> None:
         id = rig.platform.say_as_bot("hi")
         rig.receive(rig.platform.say("anything else?"))
         if (source := rig.sources().get(id)) and not source.from_bot:
             pytest.fail("another bot's message is not `from_bot`, so no hop limit ends a loop")
 
-    def test_each_form_of_mention_wakes_the_bot(self, rig: Rig) -> None:
+    def test_each_form_of_mention_wakes_the_bot(self, rig: ContractHost) -> None:
         _woken_by(rig, rig.platform.mention_each_way())
 
-    def test_a_name_that_is_no_mention_wakes_nobody(self, rig: Rig) -> None:
+    def test_a_name_that_is_no_mention_wakes_nobody(self, rig: ContractHost) -> None:
         ids = rig.platform.name_without_addressing()
         rig.receive(rig.platform.say("anything else?"))
         woke = rig.sources()
         forms = [form for form, id in ids.items() if id in woke]
         expect("these forms address nobody, and must not wake the bot", forms, [])
 
-    def test_a_requested_mention_notifies_the_person(self, rig: Rig) -> None:
+    def test_a_requested_mention_notifies_the_person(self, rig: ContractHost) -> None:
         turn = rig.ask()
         asker = turn.messages[0].sender
         rig.dispatch(rig.answer(turn, mentions=[asker]))
@@ -139,7 +139,7 @@ class ServiceContract:
 
     # The bot is never deaf while `status` says that it is ready.
 
-    def test_a_disruption_is_survived_or_shown(self, rig: Rig) -> None:
+    def test_a_disruption_is_survived_or_shown(self, rig: ContractHost) -> None:
         disruptions = rig.platform.disruptions()
         turn = rig.ask()
         turn.finish()
@@ -155,7 +155,7 @@ class ServiceContract:
 
     # A documented refusal needs no operator.
 
-    def test_no_documented_refusal_is_unknown(self, rig: Rig) -> None:
+    def test_no_documented_refusal_is_unknown(self, rig: ContractHost) -> None:
         refusals = rig.platform.refusals()
         asked = _delivered(rig, source_id(rig.ask()))
         wrong = {}
@@ -172,7 +172,7 @@ class ServiceContract:
 
     # Deadlines and text.
 
-    def test_a_slow_lookup_does_not_outlast_the_deadline(self, rig: Rig) -> None:
+    def test_a_slow_lookup_does_not_outlast_the_deadline(self, rig: ContractHost) -> None:
         rig.ask().finish()
         id, began = rig.platform.say_with_slow_lookup("question"), time.monotonic()
         rig.receive(id, why="a message whose look-up is not answered")
@@ -182,13 +182,13 @@ class ServiceContract:
                 f" but a look-up held it for {took:.1f} s"
             )
 
-    def test_code_is_copied_as_written(self, rig: Rig) -> None:
+    def test_code_is_copied_as_written(self, rig: ContractHost) -> None:
         rig.dispatch(rig.answer(rig.ask(), f"Like so:\n```python\n{_CODE}\n```"))
         copied = rig.platform.copy_code().strip("\n")
         expect("a person must copy the code that the bot wrote", copied, _CODE)
 
 
-def _need_fetch(rig: Rig) -> None:
+def _need_fetch(rig: ContractHost) -> None:
     if rig.can.fetch != "supported":
         pytest.skip("the account cannot fetch")
 
@@ -197,7 +197,7 @@ def _ids(samples: Mapping[str, Sample]) -> dict[str, str]:
     return {kind: sample.id for kind, sample in samples.items()}
 
 
-def _delivered(rig: Rig, id: str) -> Message:
+def _delivered(rig: ContractHost, id: str) -> Message:
     event = rig.gate.last.get(id)
     if not isinstance(event, Message):
         pytest.fail(f"{id!r} must be delivered as a Message, and came as {event!r:.300}")
@@ -208,7 +208,7 @@ def _route(message: Message) -> Route:
     return Route(message.conversation, message.id, message.sender, message.thread, message.direct)
 
 
-def _woken_by(rig: Rig, ids: Mapping[str, str]) -> dict[str, Source]:
+def _woken_by(rig: ContractHost, ids: Mapping[str, str]) -> dict[str, Source]:
     """The turns' sources for these messages, by the same names. Each must wake the bot."""
     for name, id in ids.items():
         rig.receive(id, why=f"the {name}")
@@ -218,7 +218,9 @@ def _woken_by(rig: Rig, ids: Mapping[str, str]) -> dict[str, Source]:
     return {name: woke[id] for name, id in ids.items()}
 
 
-def _expect_the_same_copies(rig: Rig, messages: Mapping[str, Message], promise: str) -> None:
+def _expect_the_same_copies(
+    rig: ContractHost, messages: Mapping[str, Message], promise: str
+) -> None:
     if "supported" not in (rig.can.fetch, rig.can.history):
         pytest.skip("the account can neither fetch nor read history")
     for kind, message in messages.items():
@@ -235,13 +237,15 @@ def _expect_the_same_copies(rig: Rig, messages: Mapping[str, Message], promise: 
             expect(f"the fetched {kind} {promise}", result.outcome, "unchanged", "duplicate")
 
 
-def _cut_offs(rig: Rig, conversation: str) -> set[str]:
+def _cut_offs(rig: ContractHost, conversation: str) -> set[str]:
     """The reasons shown for this conversation or the whole account. Another's explains nothing."""
     ends = [end for end in rig.post.status().dead_ends if end.kind == "cut-off"]
     return {end.reason for end in ends if end.conversation in ("*", conversation)}
 
 
-def _expect_heard_or_shown(rig: Rig, name: str, conversation: str, before: set[str]) -> None:
+def _expect_heard_or_shown(
+    rig: ContractHost, name: str, conversation: str, before: set[str]
+) -> None:
     id = rig.platform.say(f"during {name}")
     rig.start()
     rig.wait(

@@ -238,7 +238,7 @@ _PLAYERS: dict[str, Callable[[Play], Line | Refused | None]] = {}
 
 
 def _plays(*names: str) -> Callable[[Callable[[Play], Any]], None]:
-    return lambda player: _PLAYERS.update(dict.fromkeys(names, player))
+    return lambda generator: _PLAYERS.update(dict.fromkeys(names, generator))
 
 
 # Authority and time.

@@ -10,7 +10,7 @@ from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
-from botpost.conformance.fuzz.player import Line
+from botpost.conformance.fuzz.generator import Line
 from botpost.conformance.judge import Judge
 from botpost.conformance.scratch import sqlite_store as sqlite_store
 from botpost.conformance.stage import Stage

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from botpost.conformance.fuzz.episode import Episode, Failure, Stores, shrink, sqlite_store
+from botpost.conformance.fuzz.generator import Generator, Line
 from botpost.conformance.fuzz.moves import MOVES
-from botpost.conformance.fuzz.player import Line, Player
 from botpost.policy import Policy
 from botpost.statemachines.compiler import Spec, default_spec
 
@@ -85,39 +85,39 @@ class Machine(RuleBasedStateMachine):
     def __init__(self) -> None:
         super().__init__()
         self.episode = Episode(self.campaign.stores, self.campaign.spec)
-        self.player: Player | None = None
+        self.generator: Generator | None = None
 
     def _play(self, lines: Iterable[Line]) -> None:
         campaign = self.campaign
         try:
             self.episode.play(lines)
         except Failure as failure:  # Hypothesis plays a failing example twice
-            self.player = None
+            self.generator = None
             campaign.failure = campaign.failure or shrink(failure, campaign.stores, campaign.spec)
             raise campaign.failure from None
 
     @initialize(profile=_SEEDS, words=st.lists(st.text(max_size=30), max_size=3))
-    def cast(self, profile: int, words: list[str]) -> None:
+    def declared(self, profile: int, words: list[str]) -> None:
         campaign, world = self.campaign, self.episode.judge.oracle.world
         # Hypothesis likes to repeat a value, and a repeated episode would teach nothing.
-        self.player = Player(world, (campaign.seed, campaign.episodes, profile), words)
+        self.generator = Generator(world, (campaign.seed, campaign.episodes, profile), words)
         own = campaign.policy.model_dump(exclude_defaults=True) if campaign.policy else None
-        self._play(self.player.opening(own))
+        self._play(self.generator.opening(own))
 
     @rule(family=st.sampled_from(sorted(MOVES)), choices=_SEEDS)
     def move(self, family: str, choices: int) -> None:
-        assert self.player
-        player, enough = self.player, len(self.episode.lines) + _STEPS_A_RULE
-        player.random.seed(player.random.getrandbits(64) ^ choices)
-        self._play(player.play(family))
+        assert self.generator
+        generator, enough = self.generator, len(self.episode.lines) + _STEPS_A_RULE
+        generator.random.seed(generator.random.getrandbits(64) ^ choices)
+        self._play(generator.play(family))
         for _ in range(_STEPS_A_RULE):
             if len(self.episode.lines) < enough:
-                self._play(player.play())
+                self._play(generator.play())
 
     def teardown(self) -> None:
         campaign, episode = self.campaign, self.episode
         try:
-            if self.player:
+            if self.generator:
                 self._play([{"do": "drain"}])
                 campaign.episodes += 1
                 campaign.steps += episode.judge.steps

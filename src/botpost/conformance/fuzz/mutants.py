@@ -12,7 +12,7 @@ from typing import Any
 
 from botpost.conformance.explore.equivalence import differences
 from botpost.conformance.fuzz.episode import Episode, Failure, replay
-from botpost.conformance.fuzz.player import Line
+from botpost.conformance.fuzz.generator import Line
 from botpost.statemachines.compiler import Spec
 from botpost.statemachines.loader import Rule, Table
 

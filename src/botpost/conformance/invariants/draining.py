@@ -21,12 +21,12 @@ def drain(w: World) -> Lines:
         name = {"account": place.owner.name, "conversation": place.name} if place.owner else {}
         yield {"do": "pause", "on": False, **(name or {"channel": place.name})}
     for _ in range(_ROUNDS):
-        lanes = [*w.alarms, *(turn.lane for turn in w.turns if turn.live)]
+        inboxes = [*w.alarms, *(turn.inbox for turn in w.turns if turn.live)]
         unsent = [send for send in w.sends if send.state in ("pending", "in-flight")]
-        if not lanes and not unsent:
+        if not inboxes and not unsent:
             break
         before = _effort(w)
-        for bot in dict.fromkeys(lane.bot.name for lane in lanes):
+        for bot in dict.fromkeys(inbox.bot.name for inbox in inboxes):
             yield from _serve(w, bot)
         yield {"do": "dispatch"}
         if before == _effort(w):
@@ -52,6 +52,6 @@ def _serve(w: World, bot: str) -> Lines:
     before = _effort(w)
     yield {"do": "turn", "bot": bot}
     if before != _effort(w):
-        if w.latest[bot].lane.place.owner and len(w.turns) % 2:
+        if w.latest[bot].inbox.place.owner and len(w.turns) % 2:
             yield {"do": "reply", "bot": bot, "text": "done"}
         yield {"do": "finish", "bot": bot}

@@ -83,8 +83,10 @@ class Step:
         return False
 
     def _is_other_talk(self, event: Row) -> bool:
-        weighed = (row for (message, _), row in self.store.attention.items() if message == event.id)
-        admitted = any(json.loads(row.reasons or "[]") for row in weighed)
+        considered = (
+            row for (message, _), row in self.store.attention.items() if message == event.id
+        )
+        admitted = any(json.loads(row.reasons or "[]") for row in considered)
         return not (event.direct or event.mentions or event.reply_to or admitted)
 
     def _chains(self) -> int:

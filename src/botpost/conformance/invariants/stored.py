@@ -17,7 +17,7 @@ from botpost.store.schema import one_of
 _REPORTED_ROWS = 20
 
 event, chain, attention = schema.event.c, schema.chain.c, schema.attention.c
-intent, tie, part = schema.intent.c, schema.tie.c, schema.part.c
+intent, link, part = schema.intent.c, schema.reply_source.c, schema.part.c
 place, turn, item = schema.conversation.c, schema.turn.c, schema.turn_item.c
 
 _ADMITTED = "filed", "waiting", "held", "claimed", "answered", "amended", "left", "parked"
@@ -114,7 +114,7 @@ def committed_together() -> Iterator[Fault]:
         "reply {} is not tied to its source {}",
         sa.select(intent.id, intent.source)
         .where(intent.source.is_not(None))
-        .except_(sa.select(tie.intent, tie.message)),
+        .except_(sa.select(link.intent, link.message)),
     )
 
 
@@ -159,11 +159,11 @@ def one_reply_per_slot() -> Iterator[Fault]:
     unfinished = one_of(intent.state, "pending", "in-flight", "unknown")
     yield Fault(
         "reply {} may still leave, and holds no slot on message {}",
-        sa.select(tie.intent, tie.message).where(
-            intent.id == tie.intent, unfinished, intent.slot.is_not(None), tie.slot.is_(None)
+        sa.select(link.intent, link.message).where(
+            intent.id == link.intent, unfinished, intent.slot.is_not(None), link.slot.is_(None)
         ),
     )
-    held = sa.select(tie.message, tie.bot).where(tie.slot == "default")
+    held = sa.select(link.message, link.bot).where(link.slot == "default")
     yield Fault(
         "message {} has a reply of bot {}, and is not marked answered",
         held.except_(_attention("answered", "amended", "withdrawn")),
@@ -197,10 +197,10 @@ def attempts_are_recorded() -> Iterator[Fault]:
 
 def nothing_stranded() -> Iterator[Fault]:
     wakeup = schema.wakeup.c
-    lanes = sa.select(attention.bot, attention.conversation, attention.thread)
+    inboxes = sa.select(attention.bot, attention.conversation, attention.thread)
     yield Fault(
         "attention waits for bot {} in conversation {}, with no wake-up",
-        lanes.where(attention.state == "waiting").except_(
+        inboxes.where(attention.state == "waiting").except_(
             sa.select(wakeup.bot, wakeup.conversation, wakeup.thread)
         ),
     )

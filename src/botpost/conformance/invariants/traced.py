@@ -123,12 +123,12 @@ def order_is_irrelevant(run: Run) -> Iterator[str]:
 
 def no_outdated_send(run: Run) -> Iterator[str]:
     for part, send in map(run.part, run.requests):
-        for tie in (tie for tie in run.after.ties if tie.intent == send.id):
-            heads = run.after.heads(run.after.chain_of[tie.message])
-            original, seen = run.after.events[tie.message], run.after.events[tie.observed]
+        for link in (link for link in run.after.reply_sources if link.intent == send.id):
+            heads = run.after.heads(run.after.chain_of[link.message])
+            original, seen = run.after.events[link.message], run.after.events[link.observed]
             contents = {_content(revision, original) for revision in (seen, *heads)}
             if not heads or (part.number == 1 and len(contents) > 1):
-                yield f"send {send.id} left, though message {tie.message} had changed"
+                yield f"send {send.id} left, though message {link.message} had changed"
 
 
 def no_unauthorized_send(run: Run) -> Iterator[str]:
@@ -208,7 +208,9 @@ def turns_are_bounded(run: Run) -> Iterator[str]:
 
 def _replies(store: Snapshot, row: Row) -> list[Row]:
     sends = (
-        store.sends[t.intent] for t in store.ties if (t.message, t.bot) == (row.message, row.bot)
+        store.sends[t.intent]
+        for t in store.reply_sources
+        if (t.message, t.bot) == (row.message, row.bot)
     )
     return [send for send in sends if send.slot == "default"]
 

@@ -73,7 +73,7 @@ class Oracle:
                 for bot, a in m.attention.items()
             },
             "context": {
-                f"{a.message.name} {a.lane.bot.name}": round(a.at, 3)
+                f"{a.message.name} {a.inbox.bot.name}": round(a.at, 3)
                 for a in w.attention
                 if a.state in ("context", "amended")
             },
@@ -123,8 +123,8 @@ class Oracle:
             "workspace": {bot.name: bot.workspace for bot in w.bots.values() if bot.workspace},
             "files": {"held": sorted(download.state for download in w.downloads.values())},
             "wakeup": {
-                f"{lane.place.label} {lane.thread or ''} {lane.bot.name}": _time(alarm.due)
-                for lane, alarm in w.alarms.items()
+                f"{inbox.place.label} {inbox.thread or ''} {inbox.bot.name}": _time(alarm.due)
+                for inbox, alarm in w.alarms.items()
             },
             "grant": {
                 f"{account.name} {kind} {name}": grant.state

@@ -3,13 +3,13 @@
 from math import inf
 
 from botpost.conformance.oracle import authority
-from botpost.conformance.oracle.world import Alarm, Attention, Lane, Message, Place, World
+from botpost.conformance.oracle.world import Alarm, Attention, InboxKey, Message, Place, World
 
 _TAKEN_UP = "held", "claimed", "answered", "amended", "left", "parked", "withdrawn"
 _SETTING = {"human-dm": "direct", "bot-dm": "direct"}
 
 
-def weigh_inbound(w: World, message: Message) -> None:
+def consider_inbound(w: World, message: Message) -> None:
     """For the bot whose account it came through."""
     place, chain, account = message.place, message.chain, message.place.account
     if account is None:
@@ -24,8 +24,8 @@ def weigh_inbound(w: World, message: Message) -> None:
     if account.self_id in set().union(message.mentioned if message.live else (), *edits):
         reasons.add("mention")
     subscription = _subscription(account.channel, account.bot.name)
-    lane, live = Lane(account.bot, place, message.thread), message.live or bool(reasons)
-    weigh(w, message, lane, reasons, subscription, live=live, context=account.context)
+    inbox, live = InboxKey(account.bot, place, message.thread), message.live or bool(reasons)
+    consider(w, message, inbox, reasons, subscription, live=live, context=account.context)
 
 
 def _subscription(channel: Place | None, bot: str) -> str:
@@ -35,15 +35,15 @@ def _subscription(channel: Place | None, bot: str) -> str:
 
 
 def admit(w: World, message: Message) -> dict[str, str]:
-    """Weigh it for every bot that can see it. Returns those that causation kept from waking."""
+    """Consider it for every bot that can see it. Returns those that causation kept from waking."""
     place, account = message.place, message.place.account
     if message.kind == "report":
-        lane = Lane(w.bot(message.bot), place, message.thread)
-        verdicts = {lane.bot.name: weigh(w, message, lane, {"report"}, "mentions")}
+        inbox = InboxKey(w.bot(message.bot), place, message.thread)
+        verdicts = {inbox.bot.name: consider(w, message, inbox, {"report"}, "mentions")}
     elif place.owner is None:
         verdicts = _show_in(w, place, message)
     else:
-        weigh_inbound(w, message)
+        consider_inbound(w, message)
         bridged = account.channel if account and message.live else None
         verdicts = _show_in(w, bridged, message) if bridged else {}
     return {bot: reason for bot, reason in verdicts.items() if reason}
@@ -59,17 +59,19 @@ def _show_in(w: World, channel: Place, message: Message) -> dict[str, str | None
                 {"mention"} if message.place is channel and name in message.mentioned else set()
             )
             reasons |= {"reply"} if name == answered else set()
-            lane = Lane(bot, channel, None)
-            verdicts[name] = weigh(w, message, lane, reasons, channel.subscriptions[name])
+            inbox = InboxKey(bot, channel, None)
+            verdicts[name] = consider(w, message, inbox, reasons, channel.subscriptions[name])
     return verdicts
 
 
-def _grounds(message: Message, lane: Lane, reasons: set[str], subscription: str) -> dict[str, str]:
+def _grounds(
+    message: Message, inbox: InboxKey, reasons: set[str], subscription: str
+) -> dict[str, str]:
     """Each ground for admitting it, with how promptly that wakes the bot."""
-    bot, account, chain = lane.bot, lane.place.account, message.chain
+    bot, account, chain = inbox.bot, inbox.place.account, message.chain
     held = {"none": set(), "mentions": reasons, "all": reasons | {"subscription"}}[subscription]
     grounds = {reason: bot.wake.get(_SETTING.get(reason, reason), "now") for reason in held}
-    where = {"conversation" if account else "channel": lane.place.name, "sender": chain.author}
+    where = {"conversation" if account else "channel": inbox.place.name, "sender": chain.author}
     where["account"] = account.name if account else None
     for name, trigger in bot.triggers.items():
         shown = chain.heads()[-1].content if chain.edited else chain.original
@@ -82,10 +84,10 @@ def _grounds(message: Message, lane: Lane, reasons: set[str], subscription: str)
     return grounds
 
 
-def weigh(
+def consider(
     w: World,
     message: Message,
-    lane: Lane,
+    inbox: InboxKey,
     reasons: set[str],
     subscription: str,
     *,
@@ -93,11 +95,11 @@ def weigh(
     context: bool = False,
 ) -> str | None:
     """Returns why causation kept the bot from waking, if it did."""
-    reads = lane.bot.active and (message.bot != lane.bot.name or message.kind == "report")
-    grounds = _grounds(message, lane, reasons, subscription) if reads and live else {}
+    reads = inbox.bot.active and (message.bot != inbox.bot.name or message.kind == "report")
+    grounds = _grounds(message, inbox, reasons, subscription) if reads and live else {}
     mode = min(grounds.values(), key=("now", "digest", "never").index, default=None)
     if grounds:
-        verdict = _suppression(w, message, lane) or "wake"
+        verdict = _suppression(w, message, inbox) or "wake"
         verdict = "filed" if mode == "never" and verdict in ("wake", "join") else verdict
     else:
         overhears = reads and context and (subscription == "mentions" or not live)
@@ -105,7 +107,7 @@ def weigh(
     replayed = may_be_replay(w, message)
     if not message.chain.gone:
         kept = "parked" if replayed and verdict in ("wake", "join") else verdict
-        _record(w, message, lane, kept, set(grounds), mode == "digest")
+        _record(w, message, inbox, kept, set(grounds), mode == "digest")
     limit = "hop-limit" if message.cause.hop > w.policy.hop_limit else "wake-limit"
     told = {"limited": limit, "join": "already-delivered", "context": "already-delivered"}
     return told.get(verdict) if grounds else None
@@ -121,16 +123,16 @@ def may_be_replay(w: World, message: Message) -> bool:
     return w.restored_at is not None and not (message.dated and message.at >= w.restored_at)
 
 
-def _suppression(w: World, message: Message, lane: Lane) -> str | None:
-    (root, hop, link), key = message.cause, (message.cause.root, lane.bot.name)
+def _suppression(w: World, message: Message, inbox: InboxKey) -> str | None:
+    (root, hop, link), key = message.cause, (message.cause.root, inbox.bot.name)
     if hop > w.policy.hop_limit or (link != "root" and w.wakes[key] >= w.policy.wakes_per_chain):
         return "limited"
     if link == "output" and key not in w.woken_by_bots:
         w.woken_by_bots.add(key)
     elif link == "output" and w.policy.wake_once_per_chain:
-        since = [a.message for a in waiting(w, lane) if a.message.number >= root]
+        since = [a.message for a in waiting(w, inbox) if a.message.number >= root]
         company = (m for m in since[: w.policy.turn_sources] if m.cause.root == root)
-        shared = (not lane.place.owner or m.chain.author == message.chain.author for m in company)
+        shared = (not inbox.place.owner or m.chain.author == message.chain.author for m in company)
         return "join" if any(shared) else "context"
     return None
 
@@ -140,17 +142,17 @@ def wake_key(item: Attention) -> tuple[int, str] | None:
     message = item.message
     edited = message.chain.edited and not message.chain.purged
     counts = message.is_bots and (message.cause.link != "root" or edited)
-    return (message.cause.root, item.lane.bot.name) if counts else None
+    return (message.cause.root, item.inbox.bot.name) if counts else None
 
 
 def _record(
-    w: World, message: Message, lane: Lane, verdict: str, reasons: set[str], digest: bool
+    w: World, message: Message, inbox: InboxKey, verdict: str, reasons: set[str], digest: bool
 ) -> None:
-    """Weighing a message again can only raise the attention that it has."""
-    if lane.bot.name not in message.attention:
-        w.attention.append(Attention(message, lane))
-        message.attention[lane.bot.name] = w.attention[-1]
-    item = message.attention[lane.bot.name]
+    """Considering a message again can only raise the attention that it has."""
+    if inbox.bot.name not in message.attention:
+        w.attention.append(Attention(message, inbox))
+        message.attention[inbox.bot.name] = w.attention[-1]
+    item = message.attention[inbox.bot.name]
     if (
         item.state in _TAKEN_UP
         or (item.state == "waiting" and verdict != "wake")
@@ -176,13 +178,13 @@ def offer(w: World, item: Attention) -> None:
     chain = item.message.chain
     item.state = "withdrawn" if chain.gone else "waiting" if chain.content else "held"
     if item.state == "waiting":
-        w.woke.add(item.lane.bot.name)
+        w.woke.add(item.inbox.bot.name)
         _set_alarm(w, item)
 
 
 def _set_alarm(w: World, item: Attention) -> None:
-    policy, number = item.lane.bot.wake, item.message.number
-    alarm = w.alarms.setdefault(item.lane, Alarm(number, w.now + policy.get("digest_seconds", 30)))
+    policy, number = item.inbox.bot.wake, item.message.number
+    alarm = w.alarms.setdefault(item.inbox, Alarm(number, w.now + policy.get("digest_seconds", 30)))
     alarm.oldest, quiet = min(alarm.oldest, number), policy.get("quiet_seconds", 0)
     at_once = float("-inf")
     if item.digest:
@@ -195,8 +197,8 @@ def _set_alarm(w: World, item: Attention) -> None:
         alarm.due = at_once
 
 
-def waiting(w: World, lane: Lane) -> list[Attention]:
-    items = (item for item in w.attention if item.state == "waiting" and item.lane == lane)
+def waiting(w: World, inbox: InboxKey) -> list[Attention]:
+    items = (item for item in w.attention if item.state == "waiting" and item.inbox == inbox)
     return sorted(items, key=lambda item: item.message.number)
 
 
@@ -225,17 +227,17 @@ def _is_in_doubt(w: World, item: Attention) -> bool:
 def as_context(w: World, item: Attention, state: str) -> None:
     news = item.reasons and item.message.chain.edited
     item.state, item.at = state, w.now if news else item.message.at
-    if (item.at, item.message.number) < w.passed.get(item.lane[:2], (-inf, 0)):
+    if (item.at, item.message.number) < w.passed.get(item.inbox[:2], (-inf, 0)):
         drop(item)
-    context(w, item.lane)
+    context(w, item.inbox)
 
 
-def context(w: World, lane: Lane) -> list[Attention]:
+def context(w: World, inbox: InboxKey) -> list[Attention]:
     """The conversation's unsettled items, newest first, after retention (ruling 32)."""
     items = [
         item
         for item in w.attention
-        if item.state in ("context", "amended") and item.lane[:2] == lane[:2]
+        if item.state in ("context", "amended") and item.inbox[:2] == inbox[:2]
     ]
     items.sort(key=lambda item: (item.at, item.message.number), reverse=True)
     recent = [item for item in items if w.now - item.at <= w.policy.context_kept_seconds]

@@ -9,7 +9,7 @@ from botpost.conformance.oracle.world import (
     Account,
     Bot,
     Grant,
-    Lane,
+    InboxKey,
     Place,
     Refusal,
     Result,
@@ -49,16 +49,16 @@ def suspension(account: Account, conversation: str) -> str | None:
     return None
 
 
-def voice(lane: Lane) -> Account | None:
-    account = lane.place.account
-    return account if account and account.bot is lane.bot else None
+def voice(inbox: InboxKey) -> Account | None:
+    account = inbox.place.account
+    return account if account and account.bot is inbox.bot else None
 
 
-def may_speak(lane: Lane, kind: str = "receive") -> bool:
-    if lane.place.owner is None:
-        return lane.bot.active and lane.bot.name in lane.place.members
-    account = voice(lane)
-    return account is not None and not barrier(account, lane.place.name, kind)
+def may_speak(inbox: InboxKey, kind: str = "receive") -> bool:
+    if inbox.place.owner is None:
+        return inbox.bot.active and inbox.bot.name in inbox.place.members
+    account = voice(inbox)
+    return account is not None and not barrier(account, inbox.place.name, kind)
 
 
 def consumer(w: World, account: Account) -> object:
@@ -75,7 +75,7 @@ def leased(w: World, account: Account, caller: object) -> bool:
 def cut_sends(w: World) -> None:
     """Restoring authority later brings back no send that was queued under the old."""
     for send in w.sends:
-        send.cut |= not may_speak(send.lane, "receive" if send.slot else "post")
+        send.cut |= not may_speak(send.inbox, "receive" if send.slot else "post")
 
 
 def suspend(w: World, account: Account, *, new_identity: bool) -> None:
@@ -119,7 +119,7 @@ def add_account(w: World, account: str, bot: str | None = None, **fields: Any) -
         w.connections.remove(bound)
     bound.self_id = fields["self"]
     for send in w.sends if changed else ():
-        place = send.lane.place
+        place = send.inbox.place
         if send.state == "pending" and place.owner is bound and not place.account:
             outbox.end(w, send, "failed")
     bound.connected[bound.self_id] = min(bound.connected.get(bound.self_id, w.now), w.now)

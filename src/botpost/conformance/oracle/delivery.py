@@ -36,7 +36,7 @@ def _tries_left(w: World, send: Send) -> bool:
 
 def _may_repeat(w: World, send: Send) -> bool:
     """The provider must still know the key when even the slowest request reaches it."""
-    account = authority.voice(send.lane)
+    account = authority.voice(send.inbox)
     window = account.can.get("idempotency_seconds", 0) if account and not send.is_file else 0
     began = w.now if send.doubted_at is None else send.doubted_at
     inside = began <= w.now and w.now + w.policy.attempt_seconds < began + window
@@ -55,9 +55,9 @@ def doubt(w: World, send: Send) -> None:
 
 def is_due(w: World, send: Send) -> bool:
     """Sends to one conversation leave in order, and one at a time. `unknown` holds nothing."""
-    if send.due is None or send.due > w.now or w.paused or send.lane.place.paused:
+    if send.due is None or send.due > w.now or w.paused or send.inbox.place.paused:
         return False
-    queue = [other for other in w.sends if other.lane.place is send.lane.place]
+    queue = [other for other in w.sends if other.inbox.place is send.inbox.place]
     return not any(other.state == "in-flight" for other in queue) and not any(
         other.state == "pending" for other in queue[: queue.index(send)]
     )
@@ -66,7 +66,7 @@ def is_due(w: World, send: Send) -> bool:
 def _begin(w: World, accounts: Collection[Account]) -> Attempt | None:
     wait(w, 0)
     while send := next(
-        (s for s in w.sends if s.lane.place.account in accounts and is_due(w, s)), None
+        (s for s in w.sends if s.inbox.place.account in accounts and is_due(w, s)), None
     ):
         fetched = fetching.fetch_sources(w, sorted(send.sources, key=lambda m: m.number))
         if not is_due(w, send):
@@ -87,7 +87,7 @@ def _begin(w: World, accounts: Collection[Account]) -> Attempt | None:
             send.unleased_until = None
             send.attempted_at, send.lease = w.now, w.policy.attempt_seconds
             send.silent_at = w.now + send.lease
-            following.shows(w, send.lane.place, part)
+            following.shows(w, send.inbox.place, part)
             return Attempt(part, send.attempts)
     return None
 
@@ -102,7 +102,7 @@ def _record(w: World, attempt: Attempt, provider: str, id: str, retry_after: flo
     if attempt.recorded:
         return
     attempt.recorded = True
-    if provider == "accepted" and send.lane.place.account:
+    if provider == "accepted" and send.inbox.place.account:
         inbound.link(w, part, id)
     if provider in ("accepted", "acknowledged"):
         outbox.arrived(w, send, send.parts.index(part))

@@ -50,8 +50,8 @@ def _authorize(w: World, source: Message | None, file: str, turn: Turn | None) -
     """Returns the file's name."""
     if turn and (turn.state != "running" or w.now >= turn.due):
         raise Refusal("turn-expired")
-    item = source.attention.get(turn.lane.bot.name) if source and turn else None
-    admitted = not turn or (item and item.reasons and item.lane.place is turn.lane.place)
+    item = source.attention.get(turn.inbox.bot.name) if source and turn else None
+    admitted = not turn or (item and item.reasons and item.inbox.place is turn.inbox.place)
     if not (source and source.chain.original and source.kind == "inbound" and admitted):
         raise Refusal("attachment-unavailable")
     if not source.chain.content:
@@ -62,7 +62,7 @@ def _authorize(w: World, source: Message | None, file: str, turn: Turn | None) -
     account = source.place.account
     if not account or authority.barrier(account, source.place.name):
         raise Refusal("grant-revoked")
-    if turn and not authority.may_speak(turn.lane):
+    if turn and not authority.may_speak(turn.inbox):
         raise Refusal("grant-revoked")
     if not authority.can(account, "files"):
         raise Refusal("capability-unavailable")
@@ -71,7 +71,7 @@ def _authorize(w: World, source: Message | None, file: str, turn: Turn | None) -
     if not authority.leased(w, account, authority.consumer(w, account)):
         raise Refusal("consumer-unavailable")
     if turn:
-        _open_workspace(turn.lane.bot, write=True)
+        _open_workspace(turn.inbox.bot, write=True)
     return source.chain.files()[file]
 
 
@@ -145,7 +145,7 @@ def save(w: World, bot: str | None = None, of: str | None = None, **fields: Any)
     if "name" in result:  # under its last path component, and over nothing that is there
         last = PurePosixPath(re.split(r"[/\\]", result["name"])[-1])
         names = (f"{last.stem}-{n}{last.suffix}" if n > 1 else last.name for n in count(1))
-        paths = ((turn.lane.place, name) for name in names)
+        paths = ((turn.inbox.place, name) for name in names)
         path = next(path for path in paths if path not in owner.folder)
         owner.copies.setdefault(fields["file"], path)
         owner.folder[path], result["name"] = result["size"], path[1]
@@ -179,11 +179,11 @@ def select(w: World, bot: Bot, path: Path) -> Selection:
 
 @step("import")
 def import_file(w: World, path: str, bot: str | None = None, size: int | None = None) -> Result:
-    owner = w.turn(bot).lane.bot
+    owner = w.turn(bot).inbox.bot
     _provide(owner)
     if size is not None and owner.workspace:
         owner.folder[None, path.rpartition("/")[2]] = size
-    near = w.turn(bot).lane.place, path
+    near = w.turn(bot).inbox.place, path
     selection = w.selections[path] = select(
         w, owner, near if near in owner.folder else (None, path)
     )

@@ -65,15 +65,15 @@ def own(
     w: World, bot: Bot, turn: Turn | None, place: Place, number: int, to: Collection[str] = ()
 ) -> Cause:
     """Speaking outside its turn frees a bot neither of that turn's cause, nor of a recent one's."""
-    mine = [] if turn else [t for t in w.turns if t.lane.bot is bot]
+    mine = [] if turn else [t for t in w.turns if t.inbox.bot is bot]
     certain = [s for t in ([turn] if turn else mine) if t.state == "running" for s in t.sources]
-    latest = [t for t in mine if t.lane.place is place][-1:] + [t for t in mine if t.relayed][-8:]
+    latest = [t for t in mine if t.inbox.place is place][-1:] + [t for t in mine if t.relayed][-8:]
     recent = [
         source
         for t in latest
         for source in t.sources
         if w.now - t.moved <= w.policy.inference_seconds
-        and not _interrupted(t.lane.place, max(s.number for s in t.sources), [bot.name, *to])
+        and not _interrupted(t.inbox.place, max(s.number for s in t.sources), [bot.name, *to])
     ]
     parent = deepest([*certain, *recent])
     root, hop, _ = parent.cause if parent else Cause(number)

@@ -297,7 +297,7 @@ def edit(w: World, place: Place, event: Event) -> str:
     unfurl = outcome == "unchanged" and chain.heads() == [new]
     adds_mention = place.self_id in new.content.mentions and not (stored.came_addressed or unfurl)
     if first_live and before and adds_mention:
-        attention.weigh_inbound(w, stored)
+        attention.consider_inbound(w, stored)
     return outcome
 
 
@@ -347,7 +347,7 @@ def _echo(w: World, place: Place, event: Event) -> str:
     echo.seen_at = echo.seen_at if seen else w.now
     if echo.part:
         return "duplicate" if seen else "echo"
-    if part and part.attempted and part.send.lane.place is place:
+    if part and part.attempted and part.send.inbox.place is place:
         link(w, part, event["id"])
         outbox.arrived(w, part.send, part.send.parts.index(part))
         return "echo"
@@ -359,8 +359,8 @@ def _echo(w: World, place: Place, event: Event) -> str:
 
 def link(w: World, part: Part, id: str) -> None:
     """A receipt or an echo has given our output this native id."""
-    lane = part.send.lane
-    place, echo = lane.place, lane.place.echoes.setdefault(id, Echo())
+    inbox = part.send.inbox
+    place, echo = inbox.place, inbox.place.echoes.setdefault(id, Echo())
     if echo.part:
         return
     echo.part = part
@@ -376,16 +376,16 @@ def link(w: World, part: Part, id: str) -> None:
             foreign = reply.is_bots and not reply.bot
             if foreign and reply.live and reply.cause.hop <= part.cause.hop:
                 reply.cause = Cause(part.cause.root, part.cause.hop + 1, "inferred")
-            attention.weigh_inbound(w, reply)
+            attention.consider_inbound(w, reply)
 
 
 def _adopt(w: World, output: Message, part: Part) -> None:
     if output.chain.original or output.chain.purged:
         return
-    lane, output.kind, output.from_bot = part.send.lane, "output", True
-    output.number, output.at, output.thread = part.number, part.send.queued_at, lane.thread
-    output.chain.author, output.chain.original = lane.place.self_id, part.content
-    output.bot, part.message = lane.bot.name, output
+    inbox, output.kind, output.from_bot = part.send.inbox, "output", True
+    output.number, output.at, output.thread = part.number, part.send.queued_at, inbox.thread
+    output.chain.author, output.chain.original = inbox.place.self_id, part.content
+    output.bot, part.message = inbox.bot.name, output
     if not output.chain.gone:
         output.live, output.cause = True, part.cause
         attention.admit(w, output)

@@ -13,16 +13,16 @@ UNFINISHED = "pending", "in-flight", "unknown"
 
 def fence(w: World, send: Send, *, attempting: bool = False) -> str | None:
     """Why the send may not leave now."""
-    account = authority.voice(send.lane)
+    account = authority.voice(send.inbox)
     routed = [*send.sources][-1:] if send.slot else send.sources
-    if (send.lane.place.owner and not account) or _reports_on_recall(routed):
+    if (send.inbox.place.owner and not account) or _reports_on_recall(routed):
         return "stale-route"
-    if send.cut or not authority.may_speak(send.lane, "receive" if send.slot else "post"):
+    if send.cut or not authority.may_speak(send.inbox, "receive" if send.slot else "post"):
         return "grant-revoked"
-    if send.turn and not authority.may_speak(send.turn.lane):
+    if send.turn and not authority.may_speak(send.turn.inbox):
         return "grant-revoked"
     needs = ["reply" if send.slot else "post", *["send_files"] * send.is_file]
-    needs += ["threads"] * bool(send.lane.thread)
+    needs += ["threads"] * bool(send.inbox.thread)
     if account and not all(authority.can(account, need) for need in needs):
         return "capability-unavailable"
     if change := _change(send.sources, begun=send.done > 0):
@@ -114,11 +114,11 @@ def untouched(send: Send) -> bool:
 def answered(send: Send) -> list[Attention]:
     """Only the default slot answers a message."""
     sources = send.sources if send.slot == "default" else ()
-    return [source.attention[send.lane.bot.name] for source in sources]
+    return [source.attention[send.inbox.bot.name] for source in sources]
 
 
 def holder(w: World, send: Send, source: Message) -> Send | None:
-    rivals = (s for s in w.sends if (s.lane.bot, s.slot) == (send.lane.bot, send.slot))
+    rivals = (s for s in w.sends if (s.inbox.bot, s.slot) == (send.inbox.bot, send.slot))
     own = (rival for rival in rivals if send.slot == "default" or rival.turn is send.turn)
     return next((rival for rival in own if source in rival.holds), None)
 
@@ -177,13 +177,13 @@ def settle(w: World, turn: Turn) -> None:
     replies = (s for s in w.sends if s.turn is turn and s.slot == "default" and s.holds & shown)
     if turn.state == "done" and any(reply.state == "accepted" for reply in replies):
         same = [m for m, seen in turn.context.items() if m.chain.content == seen]
-        items = [message.attention[turn.lane.bot.name] for message in same]
+        items = [message.attention[turn.inbox.bot.name] for message in same]
         for item in items:
             item.state = {"context": "settled", "amended": "answered"}.get(item.state, item.state)
         dates = [(item.at, item.message.number) for item in items]
-        w.passed |= {turn.lane[:2]: min(dates)} if dates else {}
+        w.passed |= {turn.inbox[:2]: min(dates)} if dates else {}
         for item in w.attention if dates else ():  # so that context never runs backwards
-            if item.lane[:2] == turn.lane[:2] and (item.at, item.message.number) < min(dates):
+            if item.inbox[:2] == turn.inbox[:2] and (item.at, item.message.number) < min(dates):
                 attention.drop(item)
 
 

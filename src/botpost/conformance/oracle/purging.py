@@ -61,7 +61,7 @@ def _selected(w: World, chosen: Conditions) -> Iterator[Message | Send]:
     """A message goes by its original, and one that has none by whatever has come for it."""
     whole: dict[int, Message | Send] = {}
     for send in w.sends:
-        (bot, place, _), first = send.lane, send.parts[0]
+        (bot, place, _), first = send.inbox, send.parts[0]
         queued = Copy(place.self_id or bot.name, send.queued_at)
         if send.payload is not None and chosen.select(place, queued, first.message):
             whole[first.number] = send
@@ -139,7 +139,7 @@ def _erase_send(w: World, send: Send) -> None:
     send.payload = None
     for part in send.parts:
         part.content = Content("")
-        for message in _identities(send.lane.place):
+        for message in _identities(send.inbox.place):
             echo = message.place.echoes.get(message.id)
             # A receipt that names somebody else's message does not make that message ours.
             linked = echo and echo.part is part and not message.chain.original

@@ -18,7 +18,7 @@ from botpost.conformance.oracle.world import (
     Assignment,
     Cause,
     Copy,
-    Lane,
+    InboxKey,
     Message,
     Part,
     Place,
@@ -116,7 +116,7 @@ def speak(w: World, channel: str, text: str, mentions: Any = (), **who: str) -> 
     if not turn and (repeat := _repeat(w, place, key, content)):
         return repeat
     if turn and key not in place.keys:
-        outbox.fence_at_once(turn.sources, allowed=authority.may_speak(turn.lane))
+        outbox.fence_at_once(turn.sources, allowed=authority.may_speak(turn.inbox))
     if turn:
         turn.steps[turn.keys, channel] += 1
     if key in place.keys:
@@ -134,11 +134,11 @@ def send_in_turn(w: World, **fields: Any) -> Result:
 @step("assign")
 def assign(w: World, bot: str | None = None, reads: Any = ()) -> Result:
     turn = turns.held(w, bot)
-    names = tuple(_joined(w, channel, turn.lane.bot.name).name for channel in reads)
+    names = tuple(_joined(w, channel, turn.inbox.bot.name).name for channel in reads)
     source = found(following.deepest(turn.sources))
     turn.steps["assign"] += 1
     name = turn, turn.steps["assign"]
-    w.assignments[turn.lane.bot.name] = Assignment(turn.lane, source, names, name)
+    w.assignments[turn.inbox.bot.name] = Assignment(turn.inbox, source, names, name)
     return {"outcome": "assigned"}
 
 
@@ -148,14 +148,14 @@ def report(
 ) -> Result:
     if by != "assignment":
         raise Refusal("not-permitted")
-    lane, source, _, name = found(w.assignments.get(w.bot(bot).name))
-    if not lane.bot.active:
+    inbox, source, _, name = found(w.assignments.get(w.bot(bot).name))
+    if not inbox.bot.active:
         raise Refusal("bot-inactive")
-    if repeat := _repeat(w, lane.place, (name, key), content := _said(w, text)):
+    if repeat := _repeat(w, inbox.place, (name, key), content := _said(w, text)):
         return repeat
-    message = _write(w, lane.place, lane.bot.name, content, w.number())
-    lane.place.keys[name, key or object()] = message
-    message.kind, message.about, message.thread = "report", source, lane.thread
+    message = _write(w, inbox.place, inbox.bot.name, content, w.number())
+    inbox.place.keys[name, key or object()] = message
+    message.kind, message.about, message.thread = "report", source, inbox.thread
     message.cause = source.cause._replace(link="report")
     return _published(w, message)
 
@@ -176,11 +176,11 @@ def read(w: World, channel: str, bot: str | None = None, by: str = "", **page: i
 @step("inbox")
 def inbox(w: World, bot: str | None = None, by: str = "") -> Result:
     _session(w, bot, by)
-    mine = [item for item in w.attention if item.lane.bot is w.bot(bot)]
+    mine = [item for item in w.attention if item.inbox.bot is w.bot(bot)]
     waiting = [item for item in mine if item.state == "waiting"]
-    waiting.sort(key=lambda item: (w.alarms[item.lane].oldest, item.message.number))
+    waiting.sort(key=lambda item: (w.alarms[item.inbox].oldest, item.message.number))
     filed = sorted((i for i in mine if i.state == "filed"), key=lambda i: -i.message.number)
-    listed = (i.message.chain for i in waiting[:50] + filed[:50] if authority.may_speak(i.lane))
+    listed = (i.message.chain for i in waiting[:50] + filed[:50] if authority.may_speak(i.inbox))
     return {"texts": [chain.text for chain in listed if chain.content][:50]}
 
 
@@ -209,14 +209,14 @@ def reply(w: World, bot: str | None = None, to: Any = None, **fields: Any) -> Re
     except Refusal as refusal:  # nothing says which of two faults is named
         bad_text = "text" in fields and not _sayable(w, Content(clean(fields["text"])))
         return {"outcome": "refused", "code": {refusal.args[0], *["invalid-input"] * bad_text}}
-    if not fetching.fetch_sources(w, sources) and "text" in fields and not turn.lane.place.owner:
+    if not fetching.fetch_sources(w, sources) and "text" in fields and not turn.inbox.place.owner:
         raise Refusal("provider-unavailable")
     if "text" not in fields and file not in turn.selected:
         raise Refusal("not-selected")
-    if file and turn.lane.place.owner is None:
+    if file and turn.inbox.place.owner is None:
         raise Refusal("capability-unavailable")
     content = Content(file.name) if file else _said(w, fields["text"], fields.get("mentions", ()))
-    send = Send(turn.lane, turn, sources, fields.get("slot", "default"), file or content, w.now)
+    send = Send(turn.inbox, turn, sources, fields.get("slot", "default"), file or content, w.now)
     note = send.slot != "default"
     holders = {outbox.holder(w, send, source) for source in (turn.sources if note else sources)}
     if holders == {None}:
@@ -234,8 +234,8 @@ def once(
     turn, sources = _sources(w, bot, to)
     if not fetching.fetch_sources(w, sources):
         raise Refusal("provider-unavailable")
-    outbox.fence_at_once(sources, allowed=authority.may_speak(turn.lane))
-    account, key = authority.voice(turn.lane), (turn.lane.bot, repr([*args]))
+    outbox.fence_at_once(sources, allowed=authority.may_speak(turn.inbox))
+    account, key = authority.voice(turn.inbox), (turn.inbox.bot, repr([*args]))
     if account and not authority.leased(w, account, authority.consumer(w, account)):
         raise Refusal("consumer-unavailable")
     known = next((source.effects[key] for source in sources if key in source.effects), None)
@@ -258,14 +258,14 @@ def once(
 def post(w: World, text: str, bot: str | None = None, by: str = "", **to: Any) -> Result:
     turn, account = _session(w, bot, by), w.account(to.get("account"))
     place = w.place(account, inbound.exact(to.get("conversation", "c1")))
-    lane = Lane(w.bot(bot), place, to.get("thread"))
+    inbox = InboxKey(w.bot(bot), place, to.get("thread"))
     sources = dict(turn.sources) if turn else {}
     fetching.fetch_sources(w, sources)
     content = _said(w, text, to.get("mentions", ()))
-    target = account, place.name, lane.thread
-    key = (_key(turn, target), lane.place.label) if turn else to.get("key")
-    send = Send(lane, turn, sources, None, (target, content), w.now, key)
-    earlier = next((s for s in w.sends if key and (s.lane.bot, s.key) == (lane.bot, key)), None)
+    target = account, place.name, inbox.thread
+    key = (_key(turn, target), inbox.place.label) if turn else to.get("key")
+    send = Send(inbox, turn, sources, None, (target, content), w.now, key)
+    earlier = next((s for s in w.sends if key and (s.inbox.bot, s.key) == (inbox.bot, key)), None)
     if earlier and not turn and earlier.payload != send.payload:
         raise Refusal("request-conflict")
     result = {"outcome": "duplicate"} if earlier else _queue(w, send, content)
@@ -276,7 +276,7 @@ def post(w: World, text: str, bot: str | None = None, by: str = "", **to: Any) -
 
 def _request(send: Send, piece: Content) -> dict[str, Any]:
     """A reply goes to the last of its sources, or to whoever asked for what that reports."""
-    _, place, thread = send.lane
+    _, place, thread = send.inbox
     parent = [*send.sources][-1].addressee if send.slot else None
     file = send.payload if isinstance(send.payload, Selection) else None
     return {
@@ -293,7 +293,7 @@ def _request(send: Send, piece: Content) -> dict[str, Any]:
 
 
 def _queue(w: World, send: Send, content: Content) -> Result:
-    (bot, place, _), account = send.lane, authority.voice(send.lane)
+    (bot, place, _), account = send.inbox, authority.voice(send.inbox)
     limit = account.can.get("text") if account and not send.is_file else None
     texts = outbox.split(content.text, limit)
     if limit and not limit.get("split", True) and texts[1:]:

@@ -40,13 +40,13 @@ def claim(w: World, bot: str | None = None) -> Result:
         if all(source.dated for source in sources):
             sources.sort(key=lambda source: source.at)
         content = {source: source.chain.content for source in sources}
-        claims = w.claims.setdefault(turn.lane.bot.name, [])
+        claims = w.claims.setdefault(turn.inbox.bot.name, [])
         before = {s: seen for s, seen in turn.sources.items() if s not in _answered(w, turn)}
         if turn in w.turns and (turn.altered or before != content):
             turn.state, turn.moved = "spent", w.now
             keys = turn.keys if before == content else object()
             turn = Turn(
-                turn.lane,
+                turn.inbox,
                 tries=turn.tries,
                 began=turn.began,
                 keys=keys,
@@ -60,14 +60,14 @@ def claim(w: World, bot: str | None = None) -> Result:
         turn.relayed |= any(source.addressee.bot for source in sources)
         turn.tries, turn.steps, turn.deferred = turn.tries + 1, Counter(), False
         w.turns += [turn] * (new := turn not in w.turns)
-        w.latest[turn.lane.bot.name] = turn
+        w.latest[turn.inbox.bot.name] = turn
         shown, context = _hand_over(turn, sources), _context(w, turn)
         history = _sync_history(w, turn)
         if history == "synced":
             context, handed = _context(w, turn), (turn.names, turn.files)
             shown = observed if (observed := observe(w, bot))["texts"] else shown
             turn.names, turn.files = (turn.names, turn.files) if turn.names else handed
-        _, place, thread = turn.lane
+        _, place, thread = turn.inbox
         where = {"account": place.owner and place.owner.name, "conversation": place.name}
         where |= {"thread": thread}
         started = {"outcome": "started", "history": history, "new": new, "tries": turn.tries}
@@ -76,8 +76,8 @@ def claim(w: World, bot: str | None = None) -> Result:
 
 
 def _next(w: World, bot: Bot) -> tuple[Turn, list[Attention]] | None:
-    """A turn that is to be tried again, or else the lane whose message has waited longest."""
-    live = {turn.lane.place: turn for turn in w.turns if turn.live and turn.lane.bot is bot}
+    """A turn that is to be tried again, or else the inbox whose message has waited longest."""
+    live = {turn.inbox.place: turn for turn in w.turns if turn.live and turn.inbox.bot is bot}
     for place in w.places.values():
         if (turn := live.get(place)) and turn.due <= w.now and not place.paused:
             if turn.state == "running":
@@ -88,27 +88,29 @@ def _next(w: World, bot: Bot) -> tuple[Turn, list[Attention]] | None:
                 else _next(w, bot)
             )
     due = {
-        lane: alarm.oldest
-        for lane, alarm in w.alarms.items()
-        if lane.bot is bot and alarm.due <= w.now and not (lane.place.paused or lane.place in live)
+        inbox: alarm.oldest
+        for inbox, alarm in w.alarms.items()
+        if inbox.bot is bot
+        and alarm.due <= w.now
+        and not (inbox.place.paused or inbox.place in live)
     }
     if not due:
         return None
-    lane = min(due, key=due.__getitem__)
-    waiting = attention.waiting(w, lane)
-    its_turn = waiting and waiting[0].message.number <= due[lane]
+    inbox = min(due, key=due.__getitem__)
+    waiting = attention.waiting(w, inbox)
+    its_turn = waiting and waiting[0].message.number <= due[inbox]
     taken = _together(waiting[: w.policy.turn_sources]) if its_turn else []
     if rest := [item for item in waiting if item not in taken]:
-        w.alarms[lane].oldest = rest[0].message.number
+        w.alarms[inbox].oldest = rest[0].message.number
     else:
-        del w.alarms[lane]
+        del w.alarms[inbox]
     for key in set(filter(None, map(attention.wake_key, taken))):
         if w.wakes[key] < w.policy.wakes_per_chain:
             w.wakes[key] += 1
         else:
             for item in taken:
                 item.state = "parked" if attention.wake_key(item) == key else item.state
-    return Turn(lane), taken
+    return Turn(inbox), taken
 
 
 def _together(waiting: list[Attention]) -> list[Attention]:
@@ -118,7 +120,7 @@ def _together(waiting: list[Attention]) -> list[Attention]:
         turn = [*taken, item]
         senders = {each.message.addressee.chain.author for each in turn}
         asked = any(each.reasons & following.ADDRESSED for each in turn)
-        taken = taken if item.lane.place.owner and asked and len(senders) > 1 else turn
+        taken = taken if item.inbox.place.owner and asked and len(senders) > 1 else turn
     return taken
 
 
@@ -134,14 +136,14 @@ def _again_together(w: World, turn: Turn) -> list[Attention]:
 def _take(item: Attention) -> bool:
     """A message that could not be answered goes to an operator instead."""
     if item.state in ("waiting", "claimed"):
-        item.state = "claimed" if authority.may_speak(item.lane) else "parked"
+        item.state = "claimed" if authority.may_speak(item.inbox) else "parked"
     return item.state == "claimed"
 
 
 def _hand_over(turn: Turn, sources: list[Message]) -> Result:
     turn.names = {s.id if s.kind == "inbound" else s.chain.text or "": s for s in sources}
     turn.files = {source: source.chain.files() for source in sources}
-    described = [_described(source, turn.lane.bot) for source in sources]
+    described = [_described(source, turn.inbox.bot) for source in sources]
     return {"texts": [source.chain.text for source in sources], "sources": described}
 
 
@@ -162,7 +164,7 @@ def _described(source: Message, reader: Bot) -> Result:
 
 
 def _context(w: World, turn: Turn) -> Result:
-    items = (item.message for item in attention.context(w, turn.lane))
+    items = (item.message for item in attention.context(w, turn.inbox))
     newest = [m for m in items if m.chain.content and m not in turn.sources]
     texts, budget, turn.context = [], w.policy.context_characters, {}
     for message in newest[: w.policy.context_items]:
@@ -183,7 +185,7 @@ def _context(w: World, turn: Turn) -> Result:
 
 
 def _sync_history(w: World, turn: Turn) -> str:
-    place, account = turn.lane.place, turn.lane.place.account
+    place, account = turn.inbox.place, turn.inbox.place.account
     if not account or not account.context:
         return "off"
     events = account.past.get(place.name, [])

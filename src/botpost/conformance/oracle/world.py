@@ -234,7 +234,7 @@ class Message:
         return self.about.addressee if self.kind == "report" and self.about else self
 
 
-class Lane(NamedTuple):
+class InboxKey(NamedTuple):
     bot: Bot
     place: Place
     thread: str | None
@@ -243,7 +243,7 @@ class Lane(NamedTuple):
 @dataclass(eq=False)
 class Attention:
     message: Message
-    lane: Lane
+    inbox: InboxKey
     state: str = "ignored"
     reasons: set[str] = field(default_factory=set)
     digest: bool = False
@@ -253,7 +253,7 @@ class Attention:
 
 @dataclass
 class Alarm:
-    """When a lane is next due. It is cleared when the lane has been served."""
+    """When an inbox is next due. It is cleared when the inbox has been served."""
 
     oldest: int
     due: float
@@ -263,7 +263,7 @@ class Alarm:
 
 @dataclass(eq=False)
 class Turn:
-    lane: Lane
+    inbox: InboxKey
     state: str = "running"
     tries: int = 0
     due: float = 0
@@ -297,7 +297,7 @@ class Turn:
         return any(item.state in ("claimed", "waiting") for item in self.attention())
 
     def attention(self) -> list[Attention]:
-        return [source.attention[self.lane.bot.name] for source in self.sources]
+        return [source.attention[self.inbox.bot.name] for source in self.sources]
 
 
 @dataclass(eq=False)
@@ -315,7 +315,7 @@ class Part:
 
 @dataclass(eq=False)
 class Send:
-    lane: Lane
+    inbox: InboxKey
     turn: Turn | None
     sources: dict[Message, Content | None]
     slot: str | None
@@ -373,7 +373,7 @@ class Selection(NamedTuple):
 
 
 class Assignment(NamedTuple):
-    lane: Lane
+    inbox: InboxKey
     source: Message
     reads: tuple[str, ...]
     name: object
@@ -401,7 +401,7 @@ class World:
         self.attention: list[Attention] = []
         self.passed: dict[object, tuple[float, int]] = {}
         """For a bot and a conversation, the date of the oldest item that it last settled."""
-        self.alarms: dict[Lane, Alarm] = {}
+        self.alarms: dict[InboxKey, Alarm] = {}
         self.woken_by_bots: set[tuple[int, str]] = set()
         self.turns: list[Turn] = []
         self.sends: list[Send] = []

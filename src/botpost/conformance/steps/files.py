@@ -27,7 +27,7 @@ from botpost.testing.scripted import Crash, ScriptedProvider
 
 
 @dataclass(slots=True)
-class Desk:
+class Folders:
     """A scenario's directories, and what its steps have put in them."""
 
     root: Path
@@ -50,14 +50,14 @@ class Desk:
         return self.copies[bot, file]
 
 
-_desks: WeakKeyDictionary[Stage, Desk] = WeakKeyDictionary()
+_desks: WeakKeyDictionary[Stage, Folders] = WeakKeyDictionary()
 
 
-def desk(stage: Stage) -> Desk:
+def folders(stage: Stage) -> Folders:
     if stage not in _desks:
         root = Path(stage.cleanup.enter_context(TemporaryDirectory())).resolve()
         stage.post.keep_files(root / "store")
-        _desks[stage] = Desk(root)
+        _desks[stage] = Folders(root)
     return _desks[stage]
 
 
@@ -84,7 +84,10 @@ class Acquiring(OnAccount):
     def acquire(self, stage: Stage, progress: Progress) -> Saved: ...
 
     def play(self, stage: Stage) -> Result:
-        providers, steps = [cast.provider for cast in stage.accounts.values()], list(self.during)
+        providers, steps = (
+            [declared.provider for declared in stage.accounts.values()],
+            list(self.during),
+        )
 
         def meanwhile(_size: int) -> None:
             while steps:
@@ -114,11 +117,11 @@ class Save(Acquiring, InTurn):
 
     def acquire(self, stage: Stage, progress: Progress) -> Saved:
         turn = self.turn(stage)
-        desk(stage).provide(stage, turn.bot)
+        folders(stage).provide(stage, turn.bot)
         listed = (f.id for s in turn.messages for f in s.files if f.id == self.file_id(s.id))
         chosen = next(listed, self.file) if self.of is None else self.named(stage)
         saved = turn.save(chosen, progress=progress, wait_seconds=0)
-        desk(stage).copies.setdefault((turn.bot, self.file), saved.path)
+        folders(stage).copies.setdefault((turn.bot, self.file), saved.path)
         return saved
 
 
@@ -133,7 +136,7 @@ class Download(Acquiring):
     def acquire(self, stage: Stage, progress: Progress) -> Saved:
         return stage.post.download(
             self.named(stage),
-            desk(stage).root / "downloads",
+            folders(stage).root / "downloads",
             provider=ScriptedProvider("impostor") if self.impostor else None,
             progress=progress,
             wait_seconds=0,
@@ -148,9 +151,9 @@ class Workspace(ByBot):
 
     def play(self, stage: Stage) -> None:
         bot = stage.bot(self.bot)
-        desk(stage).provided.add(bot)
+        folders(stage).provided.add(bot)
         if self.action == "grant":
-            stage.post.grant_workspace(bot, desk(stage).workspace(bot), write=self.write)
+            stage.post.grant_workspace(bot, folders(stage).workspace(bot), write=self.write)
         elif self.action == "revoke":
             stage.post.revoke_workspace(bot)
         elif self.action == "restore":
@@ -165,11 +168,11 @@ class Import(InTurn):
 
     def play(self, stage: Stage) -> Result:
         turn = self.turn(stage)
-        folder = desk(stage).provide(stage, turn.bot)
+        folder = folders(stage).provide(stage, turn.bot)
         if self.size is not None and folder.is_dir():
             with (folder / files.safe_name(self.path)).open("wb") as result:
                 result.truncate(self.size)
-        selection = desk(stage).selections[self.path] = turn.import_file(self.path)
+        selection = folders(stage).selections[self.path] = turn.import_file(self.path)
         return {"outcome": "imported", "name": selection.name, "size": selection.size}
 
 
@@ -181,7 +184,7 @@ class Stored(Step):
     delete: bool = False
 
     def play(self, stage: Stage) -> Result:
-        folder = desk(stage).root / "store" / "received"
+        folder = folders(stage).root / "store" / "received"
         for path in list(folder.glob("*")):
             if self.delete:
                 path.unlink()

@@ -37,9 +37,9 @@ class Delivery(OnAccount):
     def event(self, stage: Stage) -> events.Event: ...
 
     def play(self, stage: Stage) -> Result:
-        cast = stage.account(self.account)
-        handle = cast.former if self.former else cast.handle
-        handle = cast.consumer(self.consumer) if self.consumer else handle
+        declared = stage.account(self.account)
+        handle = declared.former if self.former else declared.handle
+        handle = declared.consumer(self.consumer) if self.consumer else handle
         if handle is None:
             raise missing("former fingerprint")
         return ingested(handle.ingest(self.event(stage), history=self.history))
@@ -187,14 +187,14 @@ class Payload(Step):
         return json.loads(raw)
 
     def play(self, stage: Stage) -> Result:
-        cast = stage.account(self.account)
-        if cast.decoder is None:
+        declared = stage.account(self.account)
+        if declared.decoder is None:
             raise invalid("account", "a payload needs an account that names its provider")
-        decoded = decoder(cast.decoder).decode(self._read(stage), cast.handle.self_id)
+        decoded = decoder(declared.decoder).decode(self._read(stage), declared.handle.self_id)
         if self.key_of:
             key = {"key": stage.send(self.key_of).keys[0]}
             decoded = [e.model_copy(update=key) if getattr(e, "key", None) else e for e in decoded]
-        return _ingested_together(cast.handle.ingest_many(decoded))
+        return _ingested_together(declared.handle.ingest_many(decoded))
 
 
 class Say(Step):

@@ -54,11 +54,11 @@ class Dispatch(Answer):
         return None if self.preparing is None else "prepared"
 
     def play(self, stage: Stage) -> Result:
-        logs = [cast.provider.sent for cast in stage.accounts.values()]
+        logs = [declared.provider.sent for declared in stage.accounts.values()]
         before = [len(log) for log in logs]
         stage.answers.append(self.answer(stage))
-        for cast in stage.accounts.values():
-            cast.provider.on_prepare = partial(self._prepare, stage)
+        for declared in stage.accounts.values():
+            declared.provider.on_prepare = partial(self._prepare, stage)
         try:
             stage.post.dispatch()
         except Crash:

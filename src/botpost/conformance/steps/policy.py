@@ -139,13 +139,13 @@ class Consume(Step):
     rival: bool = False
 
     def play(self, stage: Stage) -> None:
-        cast = stage.account(self.account)
+        declared = stage.account(self.account)
         if self.rival:
             with stage.another_process() as other:
-                other.account(cast.handle.name).consume()
+                other.account(declared.handle.name).consume()
         else:
-            cast.consumers.append(cast.handle.consume())
-            cast.handle = cast.consumers[-1]
+            declared.consumers.append(declared.handle.consume())
+            declared.handle = declared.consumers[-1]
 
 
 class Lease(Step):

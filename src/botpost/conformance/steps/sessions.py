@@ -78,7 +78,7 @@ class BySession(InTurn):
 
     def voice(self, stage: Stage) -> Turn | Orchestrator:
         caller = self.caller(stage)
-        return caller if isinstance(caller, Turn) else Orchestrator(caller._hub, caller._who)
+        return caller if isinstance(caller, Turn) else Orchestrator(caller._resources, caller._who)
 
 
 class Read(BySession):
@@ -144,5 +144,5 @@ class Report(Saying):
     def play(self, stage: Stage) -> Result:
         caller = self.caller(stage)
         return published(
-            stage, Assignment(caller._hub, caller._who).report(self.text, key=self.key)
+            stage, Assignment(caller._resources, caller._who).report(self.text, key=self.key)
         )

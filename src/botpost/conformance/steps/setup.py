@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from botpost.conformance.stage import Cast, Stage
+from botpost.conformance.stage import DeclaredAccount, Stage
 from botpost.conformance.steps.base import ByBot, Step
 from botpost.events import Id, Seconds
 from botpost.provider import Capabilities, Order
@@ -40,14 +40,14 @@ class Account(ByBot):
 
     def play(self, stage: Stage) -> None:
         order = self.order or (decoder(self.provider).ORDER if self.provider else "version")
-        declared = {
+        stated = {
             name: vars(self.capabilities)[name] for name in self.capabilities.model_fields_set
         }
         provider = ScriptedProvider(
             self.account,
             self_id=self.self_id,
             order=order,
-            capabilities=_SCRIPTED.model_copy(update=declared),
+            capabilities=_SCRIPTED.model_copy(update=stated),
         )
         provider.answers = stage.answers
 
@@ -74,7 +74,9 @@ class Account(ByBot):
         if before:
             former = before.former if before.handle.self_id == handle.self_id else before.handle
         consumers = before.consumers if before else []
-        stage.accounts[self.account] = Cast(provider, self.provider, handle, former, consumers)
+        stage.accounts[self.account] = DeclaredAccount(
+            provider, self.provider, handle, former, consumers
+        )
 
 
 class Channel(Step):

@@ -16,7 +16,7 @@ from botpost.conformance.steps.base import (
     parse,
     published,
 )
-from botpost.conformance.steps.files import desk
+from botpost.conformance.steps.files import folders
 from botpost.errors import Refused
 from botpost.events import Id
 from botpost.handles import turn
@@ -109,10 +109,10 @@ class Reply(OnSources):
         claimed = self.turn(stage)
         to = self.sources(claimed)
         if self.file is not None:
-            path = desk(stage).working_copy(claimed.bot, self.file)
+            path = folders(stage).working_copy(claimed.bot, self.file)
             queued = claimed.reply_file(claimed.import_file(path), to=to)
         elif self.selection is not None:
-            chosen = desk(stage).selections.get(self.selection, self.selection)
+            chosen = folders(stage).selections.get(self.selection, self.selection)
             queued = claimed.reply_file(chosen, to=to)
         else:
             queued = claimed.reply(self.text, to=to, slot=self.slot, mentions=self.mentions)

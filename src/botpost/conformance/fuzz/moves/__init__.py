@@ -1,5 +1,6 @@
 """The fuzzer's moves, by who makes them. A move yields steps, and sees what each has done."""
 
+from botpost.conformance.fuzz.generator import MOVES
 from botpost.conformance.fuzz.moves import (
     bots,
     drills,
@@ -11,7 +12,6 @@ from botpost.conformance.fuzz.moves import (
     sending,
     stale,
 )
-from botpost.conformance.fuzz.player import MOVES
 
 __all__ = [
     "MOVES",

@@ -1,23 +1,23 @@
 """What bots do, in turns and outside them."""
 
+from botpost.conformance.fuzz.generator import Generator, Line, Lines, move
 from botpost.conformance.fuzz.moves import providers
-from botpost.conformance.fuzz.player import Line, Lines, Player, move
 from botpost.conformance.oracle.world import Turn
 
 
-def _running(p: Player) -> list[Turn]:
+def _running(p: Generator) -> list[Turn]:
     w = p.world
     return [turn for turn in w.latest.values() if turn.state == "running" and w.now < turn.due]
 
 
 @move("bot", 1)
-def claim(p: Player) -> Lines:
+def claim(p: Generator) -> Lines:
     w = p.world
-    ready = [lane.bot.name for lane in w.alarms] + [t.lane.bot.name for t in w.turns if t.live]
+    ready = [inbox.bot.name for inbox in w.alarms] + [t.inbox.bot.name for t in w.turns if t.live]
     yield {"do": "turn", "bot": p.any(*ready or p.bots)}
 
 
-def in_turn(p: Player, step: str, /, **fields: object) -> Lines:
+def in_turn(p: Generator, step: str, /, **fields: object) -> Lines:
     """Mostly in a turn that is running, which is started first if need be."""
     if not _running(p) and p.chance(0.9):
         if not p.world.alarms:
@@ -27,18 +27,18 @@ def in_turn(p: Player, step: str, /, **fields: object) -> Lines:
         yield {"do": step, "bot": _bot(p), **fields}
 
 
-def _bot(p: Player) -> str:
-    return p.any(*[turn.lane.bot.name for turn in _running(p)] or p.bots)
+def _bot(p: Generator) -> str:
+    return p.any(*[turn.inbox.bot.name for turn in _running(p)] or p.bots)
 
 
 @move("bot", 1)
-def reply(p: Player) -> Lines:
+def reply(p: Generator) -> Lines:
     yield from in_turn(p, "")
     line: Line = {"do": "reply", "bot": _bot(p), "text": p.text()}
     if turn := p.world.latest.get(line["bot"]):
         yield from providers.stay_unchanged(p, [*turn.sources])
-        if turn.lane.place.account:
-            yield from providers.lease(p, turn.lane.place.account)
+        if turn.inbox.place.account:
+            yield from providers.lease(p, turn.inbox.place.account)
         habits: Line = {"to": p.any(*filter(None, turn.names), "absent"), "slot": "note"}
         habits |= {"mentions": [p.any(*p.bots)], "text": "several words, and " * 2 + "more"}
         line |= {name: value for name, value in habits.items() if p.often(f"reply {name}")}
@@ -48,12 +48,12 @@ def reply(p: Player) -> Lines:
 
 
 @move("bot", 0.7)
-def finish(p: Player) -> Lines:
+def finish(p: Generator) -> Lines:
     yield {"do": "finish", "bot": _bot(p)}
 
 
 @move("bot")
-def fail(p: Player) -> Lines:
+def fail(p: Generator) -> Lines:
     yield from in_turn(p, "finish", failed=True)
     if p.chance(0.6):
         yield {"do": "wait", "seconds": p.any(4, 5, 5, 50)}
@@ -61,7 +61,7 @@ def fail(p: Player) -> Lines:
 
 
 @move("bot", 0.3)
-def raise_error(p: Player) -> Lines:
+def raise_error(p: Generator) -> Lines:
     yield from in_turn(p, "")
     who = {"bot": _bot(p)}
     for _ in range(p.any(0, 0, 0, 0, 7, 8)):
@@ -82,7 +82,7 @@ def raise_error(p: Player) -> Lines:
 
 
 @move("bot", 0.25)
-def defer(p: Player) -> Lines:
+def defer(p: Generator) -> Lines:
     yield from p.some([{"do": "reply", "bot": _bot(p), "text": "done"}], 0.15)
     seconds = p.any(1, 1, 30, 700, 90_000)
     yield from in_turn(p, "defer", seconds=seconds)
@@ -91,7 +91,7 @@ def defer(p: Player) -> Lines:
 
 
 @move("bot", 0.3)
-def once(p: Player) -> Lines:
+def once(p: Generator) -> Lines:
     yield from in_turn(p, "")
     line: Line = {"do": "once", "bot": _bot(p), "args": p.any([], [], [1])}
     if turn := p.world.latest.get(line["bot"]):
@@ -106,35 +106,35 @@ def once(p: Player) -> Lines:
 
 
 @move("bot")
-def observe(p: Player) -> Lines:
+def observe(p: Generator) -> Lines:
     yield {"do": "observe", "bot": _bot(p)}
 
 
 @move("bot", 0.25)
-def interrupt(p: Player) -> Lines:
+def interrupt(p: Generator) -> Lines:
     yield from in_turn(p, p.any("renew", "release", "stop"))
 
 
-def _words(p: Player) -> Line:
+def _words(p: Generator) -> Line:
     channel = p.any(*p.channels) if p.channels and p.chance(0.95) else "nowhere"
     return {"channel": channel, "text": p.text(), "mentions": p.some(p.bots, 0.7)}
 
 
 @move("bot", 0.4)
-def send(p: Player) -> Lines:
+def send(p: Generator) -> Lines:
     for _ in range(p.any(1, 1, 2) * bool(p.channels)):
         yield from in_turn(p, "send", **_words(p))
 
 
 @move("bot", 0.2)
-def use_session(p: Player) -> Lines:
+def use_session(p: Generator) -> Lines:
     who = {"bot": p.any(*p.bots), "by": p.any("orchestrator", "turn", "assignment")}
     read = {"do": "read", "channel": _words(p)["channel"]}
     yield p.any({"do": "speak", **_words(p)}, read, {"do": "inbox"}) | who
 
 
 @move("bot", 0.15)
-def read_on(p: Player) -> Lines:
+def read_on(p: Generator) -> Lines:
     for _ in range(3 * bool(p.channels)):
         yield from providers.say(p)
         page = {"limit": p.any(1, 2, 50), "onward": p.chance(0.7)}
@@ -142,7 +142,7 @@ def read_on(p: Player) -> Lines:
 
 
 @move("bot", 0.2)
-def assign(p: Player) -> Lines:
+def assign(p: Generator) -> Lines:
     if p.world.assignments and p.chance(0.6):
         by = "assignment" if p.chance(0.9) else "orchestrator"
         line: Line = {
@@ -157,7 +157,7 @@ def assign(p: Player) -> Lines:
 
 
 @move("bot", 0.4)
-def post(p: Player) -> Lines:
+def post(p: Generator) -> Lines:
     account = p.account()
     if ("post", "*") not in account.grants and p.chance(0.9):
         yield {"do": "grant", "account": account.name, "service": True}
@@ -172,7 +172,7 @@ def post(p: Player) -> Lines:
     yield from p.some([line | p.any(*changes)], 0.7)
 
 
-def _acquisition(p: Player, about: Line, file: str) -> Line:
+def _acquisition(p: Generator, about: Line, file: str) -> Line:
     line = {"account": about["account"], "conversation": about["conversation"]}
     line |= {"of": about["id"], "file": file}
     again, revoke = {"do": "download", **line}, {"do": "revoke", "account": about["account"]}
@@ -186,7 +186,7 @@ def _acquisition(p: Player, about: Line, file: str) -> Line:
 
 
 @move("bot", 0.2)
-def fetch_file(p: Player) -> Lines:
+def fetch_file(p: Generator) -> Lines:
     carriers = [line for line in p.delivered if line.get("files") and line["do"] == "message"]
     if not carriers or p.chance(0.25):
         files = [{"id": "f1", "name": "dir/a.txt", "size": p.any(5, 5, 20)}]
@@ -206,7 +206,7 @@ def fetch_file(p: Player) -> Lines:
 
 
 @move("bot", 0.2)
-def reply_with_file(p: Player) -> Lines:
+def reply_with_file(p: Generator) -> Lines:
     path, sizes = p.any("r1", "r1", "r1", "r2", "../r1"), ({"size": n} for n in (0, 4, 4, 4, 20))
     yield from in_turn(p, "import", path=path, **p.any({}, *sizes))
     chosen: Line = {"file": "f1"} if p.chance(0.15) else {"selection": p.any(path, path, "r2")}

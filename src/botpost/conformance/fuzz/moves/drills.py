@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from botpost.conformance.fuzz.drill import Drill, Stage
-from botpost.conformance.fuzz.player import Line, Lines, Player, move
+from botpost.conformance.fuzz.generator import Generator, Line, Lines, move
+from botpost.conformance.fuzz.situation import Situation, Stage
 
 
-def _with_a_past(d: Drill, past: str) -> Lines:
+def _with_a_past(d: Situation, past: str) -> Lines:
     """Queue a reply, and give it one of the pasts that the outbox tells apart."""
     needs: Line = {"idempotency_seconds": d.p.any(0, 600, 600)} if past == "doubtful" else {}
     needs |= {"text": {"size": 16}} if past == "partial" or d.p.chance(0.2) else {}
@@ -22,8 +22,8 @@ def _with_a_past(d: Drill, past: str) -> Lines:
 
 
 @move("outbox", 0.5)
-def troubled_send(p: Player) -> Lines:
-    d = Drill(p)
+def troubled_send(p: Generator) -> Lines:
+    d = Situation(p)
     confirm, resend, abandon = (
         partial(d.resolve, word) for word in ("confirm", "resend", "abandon")
     )
@@ -43,8 +43,8 @@ def troubled_send(p: Player) -> Lines:
 
 
 @move("outbox", 0.4)
-def troubled_attempt(p: Player) -> Lines:
-    d = Drill(p)
+def troubled_attempt(p: Generator) -> Lines:
+    d = Situation(p)
     yield from _with_a_past(d, past := p.any("clean", "clean", "doubtful", "partial"))
     if past == "partial" and p.chance(0.4):  # the echo of a part that is already settled
         yield from d.attempt("timeout")
@@ -59,8 +59,8 @@ def troubled_attempt(p: Player) -> Lines:
 
 
 @move("outbox", 0.25)
-def barred_send(p: Player) -> Lines:
-    d = Drill(p)
+def barred_send(p: Generator) -> Lines:
+    d = Situation(p)
     answer_anew = partial(d.run, [d.edit], [d.answer], [partial(d.resolve, "resend")])
     yield from _with_a_past(d, p.any("clean", "clean", "partial"))
     yield from d.barred(d.begin)
@@ -68,8 +68,8 @@ def barred_send(p: Player) -> Lines:
 
 
 @move("provider", 0.5)
-def troubled_chain(p: Player) -> Lines:
-    d = Drill(p, **p.any({}, {"direct": False}))
+def troubled_chain(p: Generator) -> Lines:
+    d = Situation(p, **p.any({}, {"direct": False}))
     revisions: Stage = [
         d.edit,
         d.conflict,
@@ -86,8 +86,8 @@ def troubled_chain(p: Player) -> Lines:
 
 
 @move("provider", 0.4)
-def troubled_message(p: Player) -> Lines:
-    d = Drill(p)
+def troubled_message(p: Generator) -> Lines:
+    d = Situation(p)
     parked_in_conflict = partial(d.run, [d.conflict], [d.restore_backup], [d.decide])
     sequels: Stage = [d.decide, d.decide, d.reply, d.reply, d.file_away, d.mention]
     yield from d.run(
@@ -98,17 +98,17 @@ def troubled_message(p: Player) -> Lines:
 
 
 @move("operator", 0.2)
-def conflict_while_set_aside(p: Player) -> Lines:
-    d = Drill(p)
+def conflict_while_set_aside(p: Generator) -> Lines:
+    d = Situation(p)
     yield from d.run([partial(d.run, [d.arrive], [d.park]), d.file_away], [d.conflict])
     yield p.any({"do": "requeue"}, {"do": "requeue"}, {"do": "dismiss"}) | d.about
     yield from d.run([d.choose, d.edit])
 
 
 @move("bot", 0.4)
-def troubled_context(p: Player) -> Lines:
+def troubled_context(p: Generator) -> Lines:
     """An item changes, or grows old, on its way to being settled."""
-    d = Drill(p)
+    d = Situation(p)
     if p.chance(0.25):  # an echo shows that a reply to the earlier text did leave
         yield from d.run(
             [d.arrive], [d.answer], [partial(d.attempt, "not-sent")], [d.edit], [d.echo]
@@ -126,9 +126,9 @@ def troubled_context(p: Player) -> Lines:
 
 
 @move("provider", 0.45)
-def overtaken_receipt(p: Player) -> Lines:
+def overtaken_receipt(p: Generator) -> Lines:
     """Our output is revised, answered or seen elsewhere, before or after its receipt comes."""
-    d = Drill(p)
+    d = Situation(p)
     other = next((account for account in p.world.declared if account is not d.account), d.account)
     yield from d.run([d.arrive], [d.answer], [d.begin])
     about = d.place | {"id": d.out}
@@ -147,9 +147,9 @@ def overtaken_receipt(p: Player) -> Lines:
 
 
 @move("bot", 0.4)
-def troubled_file(p: Player) -> Lines:
+def troubled_file(p: Generator) -> Lines:
     size = p.any(5, 5, min(p.world.policy.max_file_bytes + 1, 100))
-    d = Drill(p, files=[{"id": "f1", "name": "a.txt", "size": size}])
+    d = Situation(p, files=[{"id": "f1", "name": "a.txt", "size": size}])
     file = {**d.place, "of": d.about["id"], "file": "f1"}
     download: Line = {"do": "download", **file}
     save: Line = {"do": "save", **d.bot, **file}
@@ -195,9 +195,9 @@ def troubled_file(p: Player) -> Lines:
 
 
 @move("bot", 0.3)
-def troubled_retry(p: Player) -> Lines:
+def troubled_retry(p: Generator) -> Lines:
     """A try acts and ends, and its sources change before, during or after that."""
-    d = Drill(p)
+    d = Situation(p)
     acts: list[Line] = [{"do": "once"}, {"do": "reply", "text": "on it", "slot": "note"}]
     acts += [{"do": "post", "by": "turn", **d.place, "text": "news"}]
     acts += [{"do": "send", "channel": channel, "text": "news"} for channel in p.channels]
@@ -219,7 +219,7 @@ def troubled_retry(p: Player) -> Lines:
 
 
 @move("bot", 0.35)
-def troubled_channel(p: Player) -> Lines:
+def troubled_channel(p: Generator) -> Lines:
     if not p.channels:
         return
     bot, room = {"bot": p.any(*p.bots)}, {"channel": p.channels[0]}
@@ -247,9 +247,9 @@ def troubled_channel(p: Player) -> Lines:
 
 
 @move("bot", 0.2)
-def overstep(p: Player) -> Lines:
+def overstep(p: Generator) -> Lines:
     """A Session tries everything, with or without the right to."""
-    d = Drill(p)
+    d = Situation(p)
     yield from d.run([d.arrive], [d.claim])
     yield {"do": "assign", **d.bot, "reads": p.some(p.channels)}
 
@@ -269,9 +269,9 @@ def overstep(p: Player) -> Lines:
 
 
 @move("provider", 0.3)
-def come_back(p: Player) -> Lines:
+def come_back(p: Generator) -> Lines:
     """Something that seemed over is stirred again."""
-    d = Drill(p)
+    d = Situation(p)
 
     def settled_item() -> Lines:
         yield p.declared[d.account.name] | {"context": True, "capabilities": dict(d.account.can)}

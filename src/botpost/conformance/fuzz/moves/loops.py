@@ -1,23 +1,23 @@
 """Moves in which bots keep each other going, for longer than any limit allows."""
 
-from botpost.conformance.fuzz.drill import Drill
+from botpost.conformance.fuzz.generator import Generator, Line, Lines, move
 from botpost.conformance.fuzz.moves import providers
-from botpost.conformance.fuzz.player import Line, Lines, Player, move
+from botpost.conformance.fuzz.situation import Situation
 
 
-def _rounds(p: Player) -> range:
+def _rounds(p: Generator) -> range:
     return range(min(p.world.policy.wakes_per_chain, 4) + 2)
 
 
-def _from_quiet(p: Player) -> Lines:
+def _from_quiet(p: Generator) -> Lines:
     """With no recent turn or send, the bound on the turns that follow is at its tightest."""
     yield from p.some([{"do": "wait", "seconds": p.world.policy.inference_seconds + 1}], 0.7)
 
 
 @move("bot", 0.2)
-def foreign_bot(p: Player) -> Lines:
+def foreign_bot(p: Generator) -> Lines:
     """It answers everything: at once or late, by reply or in a thread, amid other talk."""
-    d = Drill(p)
+    d = Situation(p)
     style, delay = p.any("follows", "replies", "replies", "thread"), p.any(0, 0, 601)
     talk: Line = p.any({}, {}, {}, {"mentions": ["bot"]}, {"direct": True})
     yield from _from_quiet(p)
@@ -37,8 +37,8 @@ def foreign_bot(p: Player) -> Lines:
 
 
 @move("bot", 0.15)
-def editing_bot(p: Player) -> Lines:
-    d = Drill(p, from_bot=True)
+def editing_bot(p: Generator) -> Lines:
+    d = Situation(p, from_bot=True)
     yield from d.arrive()
     for _ in _rounds(p):
         yield from d.run([d.claim], [d.edit])
@@ -46,8 +46,8 @@ def editing_bot(p: Player) -> Lines:
 
 
 @move("bot", 0.15)
-def reports(p: Player) -> Lines:
-    d = Drill(p)
+def reports(p: Generator) -> Lines:
+    d = Situation(p)
     yield from _from_quiet(p)
     yield from d.run([d.arrive], [d.claim])
     for _ in _rounds(p):
@@ -57,7 +57,7 @@ def reports(p: Player) -> Lines:
 
 
 @move("bot", 0.2)
-def outside_turns(p: Player) -> Lines:
+def outside_turns(p: Generator) -> Lines:
     """Each bot finishes its turn first, and speaks afterwards: there, or in another Channel."""
     if not (p.channels and p.bots[1:]):
         return
@@ -71,9 +71,9 @@ def outside_turns(p: Player) -> Lines:
 
 
 @move("bot", 0.1)
-def post_after_turn(p: Player) -> Lines:
+def post_after_turn(p: Generator) -> Lines:
     """Another of our accounts sees the post."""
-    d = Drill(p)
+    d = Situation(p)
     yield {"do": "grant", **d.via, "service": True}
     yield from d.run([d.arrive], [d.claim])
     yield from ({"do": "finish", **d.bot}, {"do": "post", **d.bot, **d.place, "text": "news"})

@@ -1,20 +1,20 @@
 """What operators and the host's set-up do."""
 
+from botpost.conformance.fuzz.generator import Generator, Line, Lines, move
 from botpost.conformance.fuzz.moves import providers
-from botpost.conformance.fuzz.player import Line, Lines, Player, move
 from botpost.conformance.oracle.world import Message
 
 _WAKES = "now", "digest", "never"
 
 
-def _named(p: Player, message: Message) -> Line | None:
+def _named(p: Generator, message: Message) -> Line | None:
     if message in p.world.said:
         return {"nth": p.world.said.index(message) + 1}
     return providers.where(message) if message.place.account else None
 
 
 @move("operator", 0.55)
-def resolve_send(p: Player) -> Lines:
+def resolve_send(p: Generator) -> Lines:
     sends = list(enumerate(p.world.sends, 1))
     stuck = [(n, s) for n, s in sends if s.state not in ("accepted", "abandoned", "source-revised")]
     if sends:
@@ -27,7 +27,7 @@ def resolve_send(p: Player) -> Lines:
 
 
 @move("operator", 0.4)
-def choose_head(p: Player) -> Lines:
+def choose_head(p: Generator) -> Lines:
     known = [
         m for place in p.world.places.values() if place.account for m in place.messages.values()
     ]
@@ -40,23 +40,23 @@ def choose_head(p: Player) -> Lines:
 
 
 @move("operator", 0.4)
-def decide_attention(p: Player) -> Lines:
+def decide_attention(p: Generator) -> Lines:
     items = p.world.attention
     aside = [item for item in items if item.state in ("parked", "filed", "limited")]
     item = p.recent(aside if aside and p.chance(0.85) else items) if items else None
     if item and (named := _named(p, item.message)):
         decision = p.any("requeue", "requeue", "dismiss", "new_root")
-        bot = {"bot": item.lane.bot.name} if decision != "new_root" and p.chance(0.5) else {}
+        bot = {"bot": item.inbox.bot.name} if decision != "new_root" and p.chance(0.5) else {}
         yield {"do": decision, **named, **bot}
 
 
 @move("operator", 0.15)
-def look(p: Player) -> Lines:
+def look(p: Generator) -> Lines:
     about = {k: v for k, v in providers.target(p).items() if k != "sender"}
     yield p.any({"do": "outbox"}, {"do": "show", **about}, {"do": "refresh", **about})
 
 
-def _for_a_while(p: Player, off: Line, on: Line) -> Lines:
+def _for_a_while(p: Generator, off: Line, on: Line) -> Lines:
     """An episode in which everything stays off would test little."""
     elsewhere = off["do"] not in ("account", "restore_backup") and p.chance(0.2)
     yield {"do": "elsewhere", "step": off} if elsewhere else off
@@ -67,7 +67,7 @@ def _for_a_while(p: Player, off: Line, on: Line) -> Lines:
 
 
 @move("operator", 0.3)
-def revoke(p: Player) -> Lines:
+def revoke(p: Generator) -> Lines:
     line = {
         "do": "revoke",
         "account": p.account().name,
@@ -77,7 +77,7 @@ def revoke(p: Player) -> Lines:
 
 
 @move("operator", 0.25)
-def change_grants(p: Player) -> Lines:
+def change_grants(p: Generator) -> Lines:
     account = p.account().name
     if p.chance(0.4):
         named = {"account": account, "conversation": p.any(*p.conversations, "elsewhere")}
@@ -90,7 +90,7 @@ def change_grants(p: Player) -> Lines:
 
 
 @move("operator", 0.25)
-def switch_off(p: Player) -> Lines:
+def switch_off(p: Generator) -> Lines:
     account = p.account().name
     pause = p.any({}, {"account": account, "conversation": p.any(*p.conversations)})
     lines: list[Line] = [{"do": "switch", "what": "bot", "bot": p.any(*p.bots)}] * 2
@@ -105,7 +105,7 @@ def switch_off(p: Player) -> Lines:
 
 
 @move("operator", 0.2)
-def reconnect(p: Player) -> Lines:
+def reconnect(p: Generator) -> Lines:
     """The account comes back with another fingerprint, or with fewer capabilities, for a while."""
     line = p.declared[p.account().name]
     if p.chance(0.5):
@@ -126,7 +126,7 @@ def reconnect(p: Player) -> Lines:
 
 
 @move("operator", 0.2)
-def map_sender(p: Player) -> Lines:
+def map_sender(p: Generator) -> Lines:
     """The sender speaks before and after, beside another, on this account or elsewhere."""
     sender: Line = {"sender": p.any("u1", "u2", "bot")}
     people: list[Line] = [{}, {"human": "hal"}, {"human": "eve"}, {"system": "cron"}]
@@ -141,12 +141,12 @@ def map_sender(p: Player) -> Lines:
 
 
 @move("operator", 0.1)
-def consume(p: Player) -> Lines:
+def consume(p: Generator) -> Lines:
     yield {"do": "consume", "account": p.account().name, "rival": p.chance(0.2)}
 
 
 @move("operator", 0.35)
-def tune_attention(p: Player) -> Lines:
+def tune_attention(p: Generator) -> Lines:
     reasons = p.some(("direct", "mention", "reply", "report", "subscription"))
     policy: Line = {reason: p.any(*_WAKES) for reason in reasons}
     policy |= dict(p.some((("digest_events", 2), ("digest_seconds", 5), ("quiet_seconds", 2)), 0.3))
@@ -164,14 +164,14 @@ def tune_attention(p: Player) -> Lines:
 
 
 @move("operator", 0.2)
-def change_workspace(p: Player) -> Lines:
+def change_workspace(p: Generator) -> Lines:
     bot = p.any(*p.bots)
     for action in p.some(("grant", "revoke", "grant", "restore", "restore"), 0.65):
         yield {"do": "workspace", "bot": bot, "as": action, "write": p.chance(0.5)}
 
 
 @move("operator", 0.1)
-def restore_backup(p: Player) -> Lines:
+def restore_backup(p: Generator) -> Lines:
     yield from _for_a_while(p, {"do": "restore_backup"}, {"do": "pause", "on": False})
     yield from ({"do": "restore", "account": account.name} for account in p.world.declared)
     yield from p.some([{"do": "end_replay"}])

@@ -1,6 +1,6 @@
 """What providers and Humans say: new, again, out of order, edited, recalled and echoed."""
 
-from botpost.conformance.fuzz.player import Line, Lines, Player, move
+from botpost.conformance.fuzz.generator import Generator, Line, Lines, move
 from botpost.conformance.oracle import authority
 from botpost.conformance.oracle.world import Account, Message
 
@@ -12,18 +12,18 @@ def where(message: Message) -> Line:
     return {"account": account, "conversation": message.place.name, "id": message.id}
 
 
-def lease(p: Player, account: Account) -> Lines:
+def lease(p: Generator, account: Account) -> Lines:
     if account.can.get("exclusive") and not authority.consumer(p.world, account) and p.chance(0.85):
         yield {"do": "consume", "account": account.name}
 
 
-def deliver(p: Player, line: Line) -> Lines:
+def deliver(p: Generator, line: Line) -> Lines:
     yield from lease(p, p.world.account(line["account"]))
     p.delivered.append(line)
     yield line | ({"history": True} if p.often("history") and p.chance(0.5) else {})
 
 
-def original(p: Player, account: Account) -> Line:
+def original(p: Generator, account: Account) -> Line:
     line: Line = {"do": "message", "account": account.name, "id": p.new_id(), "text": p.text()}
     line |= {"conversation": p.any(*p.conversations), "at": p.world.now}
     if not p.often("unaddressed"):
@@ -35,17 +35,17 @@ def original(p: Player, account: Account) -> Line:
 
 
 @move("provider", 1)
-def message(p: Player) -> Lines:
+def message(p: Generator) -> Lines:
     yield from deliver(p, original(p, p.account()))
 
 
 @move("provider")
-def chatter(p: Player) -> Lines:
+def chatter(p: Generator) -> Lines:
     line = original(p, p.account())
     yield from deliver(p, {k: v for k, v in line.items() if k not in ("direct", "mentions")})
 
 
-def target(p: Player) -> Line:
+def target(p: Generator) -> Line:
     """A message to revise: one that a turn or send depends on, another, or one still to come."""
     w = p.world
     known = [m for place in w.places.values() if place.account for m in place.messages.values()]
@@ -63,7 +63,7 @@ def target(p: Player) -> Line:
     return {k: line.get(k, "u1") for k in ("account", "conversation", "id", "sender")}
 
 
-def edit_of(p: Player, about: Line) -> Line:
+def edit_of(p: Generator, about: Line) -> Line:
     account, marker = p.world.account(about["account"]), p.any(1, 1, 2, 2, 3, 4)
     line = {"do": "edit", **about, "text": p.text(), "version": marker, "at": marker}
     habits: Line = {"mentions": [account.self_id], "tiebreak": p.any("a", "b"), "files": _FILES[:1]}
@@ -75,12 +75,12 @@ def edit_of(p: Player, about: Line) -> Line:
 
 
 @move("provider", 0.6)
-def edit(p: Player) -> Lines:
+def edit(p: Generator) -> Lines:
     yield from deliver(p, edit_of(p, target(p)))
 
 
 @move("provider")
-def rival_edits(p: Player) -> Lines:
+def rival_edits(p: Generator) -> Lines:
     first = edit_of(p, target(p))
     yield from deliver(p, first)
     rival = {"text": p.text()} | (
@@ -90,12 +90,12 @@ def rival_edits(p: Player) -> Lines:
 
 
 @move("provider", 0.4)
-def retract(p: Player) -> Lines:
+def retract(p: Generator) -> Lines:
     yield from deliver(p, {"do": "retract", **target(p)})
 
 
 @move("provider")
-def withdraw_edit(p: Player) -> Lines:
+def withdraw_edit(p: Generator) -> Lines:
     named = [line for line in p.delivered if "revision_id" in line]
     later = None if named and p.chance(0.7) else edit_of(p, target(p))
     line = later | {"revision_id": f"rev {len(p.delivered)}"} if later else p.recent(named)
@@ -106,13 +106,13 @@ def withdraw_edit(p: Player) -> Lines:
 
 
 @move("provider", 0.8)
-def catch_up(p: Player) -> Lines:
+def catch_up(p: Generator) -> Lines:
     if p.delayed:
         yield from deliver(p, p.delayed.pop())
 
 
 @move("provider", 0.5)
-def redeliver(p: Player) -> Lines:
+def redeliver(p: Generator) -> Lines:
     if p.delivered:
         line = p.recent(p.delivered)
         changes: list[Line] = [{}] * 5
@@ -123,7 +123,7 @@ def redeliver(p: Player) -> Lines:
 
 
 @move("provider", 0.4)
-def batch(p: Player) -> Lines:
+def batch(p: Generator) -> Lines:
     """New messages, revisions and repeats, in one commit and in any order."""
     account = p.account()
     lines = [original(p, account) for _ in range(p.any(1, 2, 4))]
@@ -140,11 +140,11 @@ def batch(p: Player) -> Lines:
 
 
 @move("provider", 0.1)
-def empty_page(p: Player) -> Lines:
+def empty_page(p: Generator) -> Lines:
     yield from deliver_together(p, p.account(), [])
 
 
-def deliver_together(p: Player, account: Account, lines: list[Line]) -> Lines:
+def deliver_together(p: Generator, account: Account, lines: list[Line]) -> Lines:
     line: Line = {"do": "batch", "account": account.name, "steps": lines}
     cursor = {"cursor": p.any("", "p1", "p2", f"p{len(p.delivered)}")} if p.chance(0.5) else {}
     yield line | cursor | {"history": p.chance(0.15)}
@@ -152,32 +152,32 @@ def deliver_together(p: Player, account: Account, lines: list[Line]) -> Lines:
 
 
 @move("provider", 0.15)
-def edited_copy_first(p: Player) -> Lines:
+def edited_copy_first(p: Generator) -> Lines:
     p.delayed.append(line := original(p, p.account()))
     copy = {"text": p.text(), "version": 1, "edited_at": 1, "history": True}
     yield from deliver(p, line | copy | p.any({}, {"mentions": []}))
 
 
 @move("provider", 0.15)
-def bad_delivery(p: Player) -> Lines:
+def bad_delivery(p: Generator) -> Lines:
     field = p.any("id", "conversation", "sender", "thread")
     value = p.any("", 1.5, "x" * 513, "a\0b", "\ud800", 2**70)
     yield original(p, p.account()) | {field: value}
 
 
 @move("provider", 0.15)
-def cut_off(p: Player) -> Lines:
+def cut_off(p: Generator) -> Lines:
     line = {"do": "cut_off", "account": p.account().name, "over": p.chance(0.4)}
     yield line | {"conversation": p.any(None, *p.conversations)}
 
 
-def output_id(p: Player) -> str:
+def output_id(p: Generator) -> str:
     """The native id of one of our sends, whose receipt may be still to come."""
     return f"out{max(1, len(p.world.sends) + p.any(0, 0, 0, -1, 1))}{p.any('', '', 'b')}"
 
 
-def _our_place(p: Player) -> tuple[Account, Line]:
-    places = [send.lane.place for send in p.world.sends if send.lane.place.owner]
+def _our_place(p: Generator) -> tuple[Account, Line]:
+    places = [send.inbox.place for send in p.world.sends if send.inbox.place.owner]
     place = p.recent(places) if places else None
     account = place.owner if place and place.owner else p.account()
     conversation = place.name if place else p.any(*p.conversations)
@@ -185,7 +185,7 @@ def _our_place(p: Player) -> tuple[Account, Line]:
 
 
 @move("provider", 0.45)
-def echo(p: Player) -> Lines:
+def echo(p: Generator) -> Lines:
     account, place = _our_place(p)
     line = {"do": "message", **place, "id": output_id(p), "sender": account.self_id, "text": "one"}
     if p.world.sends and p.chance(0.7):
@@ -196,7 +196,7 @@ def echo(p: Player) -> Lines:
 
 
 @move("provider", 0.2)
-def revise_output(p: Player) -> Lines:
+def revise_output(p: Generator) -> Lines:
     account, place = _our_place(p)
     about = place | {"id": output_id(p), "sender": account.self_id}
     for _ in range(p.any(1, 2)):
@@ -204,7 +204,7 @@ def revise_output(p: Player) -> Lines:
 
 
 @move("provider")
-def answer_output(p: Player) -> Lines:
+def answer_output(p: Generator) -> Lines:
     """A reply to our output, a foreign bot that follows it, or its copy on another account."""
     account, place = _our_place(p)
     line, other = original(p, account) | place, p.account()
@@ -216,7 +216,7 @@ def answer_output(p: Player) -> Lines:
     yield from deliver(p, line | p.any(reply, reply, bot, seen, seen, taken))
 
 
-def _as_stored(p: Player, about: Line) -> Line:
+def _as_stored(p: Generator, about: Line) -> Line:
     same = (line for line in p.delivered + p.delayed if line["do"] == "message")
     keys = "account", "conversation", "id"
     line = next((line for line in same if all(line[k] == about[k] for k in keys)), about)
@@ -224,7 +224,7 @@ def _as_stored(p: Player, about: Line) -> Line:
 
 
 @move("provider", 0.4)
-def change_unannounced(p: Player) -> Lines:
+def change_unannounced(p: Generator) -> Lines:
     """What a fetch finds. It is then fetched now, or left for a reply or a recovery to find."""
     about, marker = target(p), p.any(1, 2, 3, 5)
     line = _as_stored(p, about) | {"do": "present"}
@@ -235,7 +235,7 @@ def change_unannounced(p: Player) -> Lines:
         yield {"do": "refresh", **{k: v for k, v in about.items() if k != "sender"}}
 
 
-def stay_unchanged(p: Player, sources: list[Message]) -> Lines:
+def stay_unchanged(p: Generator, sources: list[Message]) -> Lines:
     """Let the fetch before a reply succeed."""
     for source in sources:
         account = source.place.account
@@ -245,7 +245,7 @@ def stay_unchanged(p: Player, sources: list[Message]) -> Lines:
 
 
 @move("provider", 0.25)
-def miss_message(p: Player) -> Lines:
+def miss_message(p: Generator) -> Lines:
     """Only a history read finds it, unless it comes live after all."""
     line = original(p, p.account())
     p.delayed += [line] * p.chance(0.4)
@@ -253,7 +253,7 @@ def miss_message(p: Player) -> Lines:
 
 
 @move("provider", 0.5)
-def say(p: Player) -> Lines:
+def say(p: Generator) -> Lines:
     if p.channels:
         who = {"system": "cron"} if p.often("systems speak") else {"human": "hal"}
         who = p.any({"human": "eve"}, {"system": "hal"}) if p.chance(0.05) else who

@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from botpost.conformance.fuzz.drill import Drill, Stage
+from botpost.conformance.fuzz.generator import Generator, Line, Lines, move
 from botpost.conformance.fuzz.moves import providers
-from botpost.conformance.fuzz.player import Line, Lines, Player, move
+from botpost.conformance.fuzz.situation import Situation, Stage
 
 
 @move("operator", 0.15)
-def purge(p: Player) -> Lines:
+def purge(p: Generator) -> Lines:
     w = p.world
     about = {k: v for k, v in providers.target(p).items() if k != "sender"}
     targets: list[Line] = [about] * 3
@@ -17,7 +17,7 @@ def purge(p: Player) -> Lines:
     yield {"do": "purge", **p.any(*targets)} | ({"dry_run": True} if p.chance(0.1) else {})
 
 
-def _near_misses(p: Player) -> Lines:
+def _near_misses(p: Generator) -> Lines:
     """Messages that one condition each can tell apart, some of them bridged into a Channel."""
     account = p.account()
     if p.channels and p.chance(0.4):
@@ -32,7 +32,7 @@ def _near_misses(p: Player) -> Lines:
 
 
 @move("operator", 0.35)
-def purge_by_conditions(p: Player) -> Lines:
+def purge_by_conditions(p: Generator) -> Lines:
     yield from _near_misses(p) if p.chance(0.6) else ()
     about, account = providers.target(p), p.account()
     conditions: Line = {
@@ -50,14 +50,14 @@ def purge_by_conditions(p: Player) -> Lines:
 
 
 @move("operator", 0.3)
-def purge_every_trace(p: Player) -> Lines:
+def purge_every_trace(p: Generator) -> Lines:
     """Content gets into as many rows as it can, and is then purged."""
 
     def content() -> Line:
         files = [{"id": "f1", "name": p.secret(), "size": 5}]
         return {"text": p.secret(), "mentions": [p.secret()], "files": files}
 
-    d = Drill(p, **content())
+    d = Situation(p, **content())
 
     def differ() -> Lines:
         yield from providers.deliver(p, d.original | content() | {"sender": p.any("u1", "u3")})
@@ -89,9 +89,9 @@ def purge_every_trace(p: Player) -> Lines:
 
 
 @move("bot", 0.15)
-def purge_shared_result(p: Player) -> Lines:
+def purge_shared_result(p: Generator) -> Lines:
     """A side effect ran for two sources, and is asked for again after one is purged."""
-    d = Drill(p)
+    d = Situation(p)
     other, once = d.original | {"id": p.new_id()}, {"do": "once", **d.bot}
     yield from d.run([d.arrive], [partial(providers.deliver, p, other)], [d.claim])
     yield from (once, {"do": "purge", **d.about}, {"do": "observe", **d.bot}, once)

@@ -5,17 +5,17 @@ They come in runs and around changes of authority, which is where a cache can go
 
 from collections.abc import Sequence
 
-from botpost.conformance.fuzz.drill import Drill
+from botpost.conformance.fuzz.generator import Generator, Line, Lines, move
 from botpost.conformance.fuzz.moves import providers
-from botpost.conformance.fuzz.player import Line, Lines, Player, move
+from botpost.conformance.fuzz.situation import Situation
 
 
-def _elsewhere(p: Player, line: Line) -> Line:
+def _elsewhere(p: Generator, line: Line) -> Line:
     account, conversation = {"account": p.account().name}, {"conversation": p.any(*p.conversations)}
     return line | p.any(account, account, conversation, {"conversation": "other"})
 
 
-def _variants(p: Player, line: Line) -> list[Line]:
+def _variants(p: Generator, line: Line) -> list[Line]:
     """The same message, with each of some values in one field."""
     self_id, now = p.world.account(line["account"]).self_id, p.world.now
     values: dict[str, Sequence[object]] = {
@@ -29,18 +29,18 @@ def _variants(p: Player, line: Line) -> list[Line]:
     return [line | {field: value} for value in values[field]]
 
 
-def _messages(p: Player) -> Lines:
+def _messages(p: Generator) -> Lines:
     """Makes sure that some have been delivered."""
     if not any(line["do"] == "message" for line in p.delivered[-3:]):
         yield from providers.message(p)
 
 
-def _latest(p: Player) -> Line:
+def _latest(p: Generator) -> Line:
     return p.recent([line for line in p.delivered[-6:] if line["do"] == "message"])
 
 
 @move("repeats", 0.4)
-def same_ids_elsewhere(p: Player) -> Lines:
+def same_ids_elsewhere(p: Generator) -> Lines:
     """A message, a revision or an echo with its key, on another account or in another place."""
     if p.delivered:
         line = p.recent(p.delivered)
@@ -51,7 +51,7 @@ def same_ids_elsewhere(p: Player) -> Lines:
 
 
 @move("repeats", 0.4)
-def replay(p: Player) -> Lines:
+def replay(p: Generator) -> Lines:
     """Repeats, and among them messages that only look like one."""
     yield from _messages(p)
     line = _latest(p)
@@ -64,7 +64,7 @@ def replay(p: Player) -> Lines:
 
 
 @move("repeats", 0.5)
-def lookalikes(p: Player) -> Lines:
+def lookalikes(p: Generator) -> Lines:
     """New messages that differ in little but their ids."""
     line = providers.original(p, account := p.account())
     variants = _variants(p, line)
@@ -83,11 +83,11 @@ def lookalikes(p: Player) -> Lines:
 
 
 @move("repeats", 0.3)
-def repeat_across_change(p: Player) -> Lines:
+def repeat_across_change(p: Generator) -> Lines:
     """A delivery comes again, with one like it, after something that changes the answer."""
     yield from _messages(p)
     line = _latest(p)
-    d, account = Drill(p), p.world.account(line["account"])
+    d, account = Situation(p), p.world.account(line["account"])
     d.account, d.bot, d.via = account, {"bot": account.bot.name}, {"account": account.name}
     d.about = {name: line[name] for name in ("account", "conversation", "id")}
 
@@ -102,7 +102,7 @@ def repeat_across_change(p: Player) -> Lines:
 
 
 @move("repeats", 0.15)
-def same_key(p: Player) -> Lines:
+def same_key(p: Generator) -> Lines:
     """Speakers use one key in several Channels, for the same words or for others."""
     speakers: list[Line] = [{"do": "say", "human": "hal"}, {"do": "say", "system": "cron"}]
     speakers += [{"do": "speak", "bot": bot} for bot in p.bots]
@@ -112,9 +112,9 @@ def same_key(p: Player) -> Lines:
 
 
 @move("repeats", 0.2)
-def same_calls(p: Player) -> Lines:
+def same_calls(p: Generator) -> Lines:
     """Each bot's turn makes calls that differ in one argument, and a retry makes them again."""
-    d = Drill(p)
+    d = Situation(p)
     post: Line = {"do": "post", "by": "turn", **d.place, "text": "news"}
     families: list[list[Line]] = [
         [post, post | {"thread": "t1"}, post | {"thread": "t2"}, _elsewhere(p, post)],
@@ -135,10 +135,10 @@ def same_calls(p: Player) -> Lines:
 
 
 @move("repeats", 0.25)
-def same_trouble(p: Player) -> Lines:
+def same_trouble(p: Generator) -> Lines:
     """Every account reports the same thing, perhaps while one is barred, and it ends on one."""
     cut_off: Line = {"do": "cut_off", "conversation": p.any(None, *p.conversations)}
     line = p.any(cut_off, providers.original(p, p.account()) | {"sender": "x" * 513})
     each = [line | {"account": account.name} for account in p.world.declared]
-    yield from Drill(p).barred(lambda: iter(each)) if p.chance(0.5) else each
+    yield from Situation(p).barred(lambda: iter(each)) if p.chance(0.5) else each
     yield cut_off | {"account": p.account().name, "over": True}

@@ -1,12 +1,12 @@
 """The outbox at work, with a provider that fails in every way, and the passing of time."""
 
-from botpost.conformance.fuzz.drill import Drill
+from botpost.conformance.fuzz.generator import ANSWERS, Generator, Line, Lines, move
 from botpost.conformance.fuzz.moves import bots, providers
-from botpost.conformance.fuzz.player import ANSWERS, Line, Lines, Player, move
+from botpost.conformance.fuzz.situation import Situation
 from botpost.conformance.oracle import outbox
 
 
-def _answer(p: Player) -> Line:
+def _answer(p: Generator) -> Line:
     line: Line = {"provider": p.random.choices(ANSWERS, p.answers)[0]}
     if line["provider"] == "accepted" and p.chance(0.7):
         line["id"] = providers.output_id(p)
@@ -15,7 +15,7 @@ def _answer(p: Player) -> Line:
     return line
 
 
-def _make_due(p: Player) -> Lines:
+def _make_due(p: Generator) -> Lines:
     w = p.world
     if not any(send.state in outbox.UNFINISHED for send in w.sends[-3:]) and p.chance(0.8):
         yield from bots.reply(p)
@@ -27,13 +27,13 @@ def _make_due(p: Player) -> Lines:
 
 
 @move("outbox", 1)
-def dispatch(p: Player) -> Lines:
+def dispatch(p: Generator) -> Lines:
     yield from _make_due(p)
     yield {"do": "dispatch", **_answer(p)}
 
 
 @move("outbox", 0.25)
-def dispatch_slowly(p: Player) -> Lines:
+def dispatch_slowly(p: Generator) -> Lines:
     """Something happens between an upload and the send."""
     yield from _make_due(p)
     about, revoke = providers.target(p), {"do": "revoke", "account": p.account().name}
@@ -44,7 +44,7 @@ def dispatch_slowly(p: Player) -> Lines:
 
 
 @move("outbox", 0.45)
-def begin_or_record(p: Player) -> Lines:
+def begin_or_record(p: Generator) -> Lines:
     unrecorded = [n for n, attempt in enumerate(p.world.begun, 1) if not attempt.recorded]
     if unrecorded and p.chance(0.5):
         yield from _record(p, p.any(*unrecorded, *unrecorded, len(p.world.begun)))
@@ -53,13 +53,13 @@ def begin_or_record(p: Player) -> Lines:
         yield {"do": "begin", "account": p.account().name}
 
 
-def _record(p: Player, attempt: int) -> Lines:
+def _record(p: Generator, attempt: int) -> Lines:
     if (answer := _answer(p))["provider"] != "crash":
         yield {"do": "record", "attempt": attempt, **answer}
 
 
 @move("outbox", 0.2)
-def overtake(p: Player) -> Lines:
+def overtake(p: Generator) -> Lines:
     """An attempt's owner falls silent, and its answer comes late, perhaps after another attempt."""
     yield from _make_due(p)
     w, begin = p.world, {"do": "begin", "account": p.account().name}
@@ -77,9 +77,9 @@ def overtake(p: Player) -> Lines:
 
 
 @move("outbox", 0.4)
-def crowded_conversation(p: Player) -> Lines:
+def crowded_conversation(p: Generator) -> Lines:
     """Several sends share a conversation, and those that drop out of its order come back."""
-    d = Drill(p)
+    d = Situation(p)
     for _ in range(p.any(2, 3)):
         yield from d.run([d.arrive], [d.answer])
         d.follow()
@@ -93,23 +93,23 @@ def crowded_conversation(p: Player) -> Lines:
 
 
 @move("time", 0.7)
-def wait(p: Player) -> Lines:
+def wait(p: Generator) -> Lines:
     seconds = p.any(1, 1, 2, 5, 5, 14, 15, 29, 30, 59, 60, 60, 100, 599, 601)
     yield {"do": "wait", "seconds": seconds} | ({"sweep": False} if p.chance(0.25) else {})
 
 
 @move("time", 0.25)
-def wait_days(p: Player) -> Lines:
+def wait_days(p: Generator) -> Lines:
     yield {"do": "wait", "seconds": 86_400 * p.any(1, 1, 1, 7) + p.any(-1, 0, 1)}
 
 
 @move("time", 0.25)
-def restart(p: Player) -> Lines:
+def restart(p: Generator) -> Lines:
     if p.chance(0.3):  # it costs as much as ten other steps
         yield {"do": "restart"}
 
 
 @move("time")
-def recover(p: Player) -> Lines:
+def recover(p: Generator) -> Lines:
     yield from p.some([{"do": "wait", "seconds": p.any(4, 5)}])
     yield {"do": "recover"}

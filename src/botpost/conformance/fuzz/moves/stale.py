@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from botpost.conformance.fuzz.drill import Drill
+from botpost.conformance.fuzz.generator import ANSWERS, Generator, Line, Lines, move
 from botpost.conformance.fuzz.moves import providers
-from botpost.conformance.fuzz.player import ANSWERS, Line, Lines, Player, move
+from botpost.conformance.fuzz.situation import Situation
 
 
-def _calls(p: Player, bot: str, earlier: int) -> Lines:
+def _calls(p: Generator, bot: str, earlier: int) -> Lines:
     """Some of all that a turn's handle can do."""
     channel = {"channel": p.any(*p.channels or ["nowhere"])}
     post = {"account": p.account().name, "conversation": p.any(*p.conversations), "text": p.text()}
@@ -24,7 +24,7 @@ def _calls(p: Player, bot: str, earlier: int) -> Lines:
 
 
 @move("bot", 0.3)
-def earlier_claim(p: Player) -> Lines:
+def earlier_claim(p: Generator) -> Lines:
     """Its turn may be over, claimed again, or still running in another conversation."""
     for bot, claims in p.some([*p.world.claims.items()], 0.7):
         if claims[1:]:
@@ -32,9 +32,9 @@ def earlier_claim(p: Player) -> Lines:
 
 
 @move("bot", 0.25)
-def overtaken_handler(p: Player) -> Lines:
+def overtaken_handler(p: Generator) -> Lines:
     """A handler goes on after its turn has been handed to another."""
-    d = Drill(p, files=[{"id": "f1", "name": "a.txt", "size": 5}])
+    d = Situation(p, files=[{"id": "f1", "name": "a.txt", "size": 5}])
     yield from d.run([d.arrive_in_company], [d.claim])
     lapse: Line = {"do": "wait", "seconds": p.world.policy.turn_lease_seconds, "sweep": False}
     ends: list[Line] = [{"do": "finish", "failed": True}, {"do": "defer", "seconds": 5}]
@@ -45,7 +45,7 @@ def overtaken_handler(p: Player) -> Lines:
 
 
 @move("outbox", 0.2)
-def earlier_attempt(p: Player) -> Lines:
+def earlier_attempt(p: Generator) -> Lines:
     """Any attempt is recorded, however old, and whether or not it has been."""
     if p.world.begun:
         nth = p.random.randint(1, len(p.world.begun))
@@ -54,9 +54,9 @@ def earlier_attempt(p: Player) -> Lines:
 
 
 @move("outbox", 0.1)
-def overtaken_upload(p: Player) -> Lines:
+def overtaken_upload(p: Generator) -> Lines:
     """An upload takes so long that its send is given up, and perhaps attempted by another."""
-    d = Drill(p)
+    d = Situation(p)
     yield from d.run([d.arrive], [d.answer])
     meanwhile: list[Line] = [{"do": "wait", "seconds": p.world.policy.attempt_seconds}]
     meanwhile += [{"do": "resolve", "intent": d.nth, "as": "resend"}, {"do": "begin", **d.via}]
@@ -64,9 +64,9 @@ def overtaken_upload(p: Player) -> Lines:
 
 
 @move("provider", 0.25)
-def earlier_consumer(p: Player) -> Lines:
+def earlier_consumer(p: Generator) -> Lines:
     """A consumer goes on after its lease has lapsed, and perhaps passed to another."""
-    d = Drill(p)
+    d = Situation(p)
     yield from d.able(exclusive=True)
     yield from providers.lease(p, d.account)
     yield from d.run([d.nothing, partial(d.run, [d.arrive], [d.answer])])

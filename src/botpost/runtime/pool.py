@@ -21,7 +21,7 @@ Found = TypeVar("Found")
 Held = TypeVar("Held", bound=Leased)
 
 
-class Feed(ABC, Generic[Found, Held]):
+class WorkPool(ABC, Generic[Found, Held]):
     def __init__(self, loop: Loop, capacity: int) -> None:
         self.loop = loop
         self.stale = True

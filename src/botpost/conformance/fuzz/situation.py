@@ -7,15 +7,15 @@ only steers: whatever it plays, the judge decides what should have happened.
 from collections.abc import Callable
 from functools import partial
 
+from botpost.conformance.fuzz.generator import ANSWERS, Generator, Line, Lines
 from botpost.conformance.fuzz.moves import providers
-from botpost.conformance.fuzz.player import ANSWERS, Line, Lines, Player
 from botpost.conformance.oracle.world import Send
 
 Stage = list[Callable[[], Lines]]
 
 
-class Drill:
-    def __init__(self, p: Player, **fields: object) -> None:
+class Situation:
+    def __init__(self, p: Generator, **fields: object) -> None:
         self.p, self.w, self.account = p, p.world, p.account()
         self.bot, self.via = {"bot": self.account.bot.name}, {"account": self.account.name}
         self.place = self.via | {

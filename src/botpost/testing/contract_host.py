@@ -83,7 +83,7 @@ class _Gate:
         return results
 
 
-class Rig:
+class ContractHost:
     def __init__(self, platform: Platform, store: Path, patience_seconds: float) -> None:
         self.platform, self.store, self._patience_seconds = platform, store, patience_seconds
         self.may_give_up = False

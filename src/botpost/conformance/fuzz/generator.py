@@ -1,4 +1,4 @@
-"""One episode's cast, temper and vocabulary.
+"""Generates one random scenario's steps, from a seed.
 
 This is swarm testing: each episode leaves most moves out and overdoes a few, which reaches states
 that an even mix almost never would.
@@ -13,7 +13,7 @@ from botpost.conformance.oracle.world import Account, World
 T = TypeVar("T")
 Line = dict[str, Any]
 Lines = Iterator[Line]
-Move = Callable[["Player"], Lines]
+Move = Callable[["Generator"], Lines]
 
 MOVES: dict[str, list[tuple[Move, float]]] = {}
 """By family, each with the share of episodes that use it."""
@@ -48,7 +48,7 @@ def move(family: str, share: float = 0.3) -> Callable[[Move], Move]:
     return register
 
 
-class Player:
+class Generator:
     def __init__(self, world: World, seed: object, words: Sequence[str] = ()) -> None:
         self.world, self.random = world, Random(str(seed))
         random, awkward = self.random, self.chance(0.25)

@@ -11,7 +11,7 @@ from botpost.testing.scripted import ScriptedProvider
 _CHANGED = ("source-revised", "source-retracted", "revision-conflict")
 
 
-class Rehearsal:
+class TrialHost:
     """One bot, connected to `provider` and granted every conversation."""
 
     def __init__(

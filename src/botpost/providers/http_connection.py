@@ -1,7 +1,7 @@
 """One HTTP connection that another thread can cut. `http.Http` is its only user.
 
 httpx times each read, not the whole call, and closing its client does not wake a blocked reader.
-A lane learns its socket from httpcore's trace hook, so a deadline or a stop can shut that down.
+It learns its socket from httpcore's trace hook, so a deadline or a stop can shut that down.
 It uses the transport directly, because `httpx.Client` logs every URL and keeps cookies.
 """
 
@@ -32,7 +32,7 @@ class _Unlogged(tuple[bytes, ...]):
         return "(hidden)"
 
 
-class Lane:
+class HttpConnection:
     def __init__(self, proxy: httpx.URL | None) -> None:
         self.proxy = proxy
         via = proxy and httpx.Proxy(proxy, ssl_context=tls() if proxy.scheme == "https" else None)

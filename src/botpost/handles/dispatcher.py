@@ -16,15 +16,19 @@ from botpost.store.engines.base import Scope
 _RECORD_TRIES = 5
 
 
-class Courier(Handle):
+class Dispatcher(Handle):
     def accounts(self) -> list[str]:
         """Those that this process can send for: it has the provider, and any lease."""
-        return [name for name in tuple(self._hub.providers) if self._hub.leases.get(name, True)]
+        return [
+            name
+            for name in tuple(self._resources.providers)
+            if self._resources.leases.get(name, True)
+        ]
 
     def sweep(self) -> None:
         while True:
             now, overdue = self._db.read(timers.survey)
-            jumped, self._hub.swept_at = now < self._hub.swept_at - 1, now
+            jumped, self._resources.swept_at = now < self._resources.swept_at - 1, now
             if jumped and self._db.read(timers.needs_rewind):
                 self._write(timers.rewind)
             elif overdue:
@@ -36,10 +40,10 @@ class Courier(Handle):
         return self._db.read(work.due, accounts, limit)
 
     def sender(self, account: str) -> Sender:
-        return Sender(self._hub.leases.get(account), self._hub.locate)
+        return Sender(self._resources.leases.get(account), self._resources.locate)
 
     def begin(self, due: Due) -> Attempt | None:
-        unfetched = reading.fetch_sources(self._hub, due.fetches)
+        unfetched = reading.fetch_sources(self._resources, due.fetches)
         sender = self.sender(due.account)
         return self._write(attempts.begin, due, sender, unfetched, scope=due.scope)
 
@@ -54,7 +58,10 @@ class Courier(Handle):
         return Dispatched(attempt, self.record(attempt, self.call(attempt, scope), scope))
 
     def call(self, attempt: Attempt, scope: Scope) -> SendOutcome:
-        provider, sender = self._hub.providers.get(attempt.account), self.sender(attempt.account)
+        provider, sender = (
+            self._resources.providers.get(attempt.account),
+            self.sender(attempt.account),
+        )
         if provider is None:
             return NotSent("disconnected")
         try:
