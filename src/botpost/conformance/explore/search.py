@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from botpost.conformance.explore import invariants, witness
 from botpost.conformance.explore.canonical import Canonical
-from botpost.conformance.explore.driver import Driver, Play, Predicted
+from botpost.conformance.explore.driver import Driver, Predicted
+from botpost.conformance.explore.play import Play
 from botpost.conformance.explore.states import Move, State, Violation
 from botpost.conformance.explore.witness import Truth
 from botpost.conformance.explore.worlds import World

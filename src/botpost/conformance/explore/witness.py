@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
-from botpost.conformance.explore.driver import Play
+from botpost.conformance.explore.play import Play
 from botpost.conformance.explore.states import Content, Move, Name, View, Violation
 from botpost.results import Source
 
@@ -207,7 +207,7 @@ def _began(truth: Truth, p: Play) -> Truth:
     earlier = wire.earlier or (wire.exposed and not again)
     wire = wire._replace(part=part, open=True, doubt=again, earlier=earlier, aged=False)
     truth, hops = _rewired(truth, send, wire), dict(truth.hops)
-    if not p.driver.world.has_foreign_bots:
+    if not p.setting.world.has_foreign_bots:
         return truth
     return truth._replace(output_hop=max(hops.get(name, 0) for name, _ in wire.sources) + 1)
 
@@ -331,7 +331,7 @@ def _dismissed(truth: Truth, p: Play) -> Truth:
 
 
 def _revoked(truth: Truth, p: Play) -> Truth:
-    accounts = {p.move.name.account} if p.move.do == "revoke" else {*p.driver.accounts}
+    accounts = {p.move.name.account} if p.move.do == "revoke" else {*p.setting.accounts}
     wires = tuple(w._replace(barred=w.barred or w.place[0] in accounts) for w in truth.wires)
     if p.move.do == "revoke":
         return truth._replace(wires=wires, revoked=truth.revoked | accounts)

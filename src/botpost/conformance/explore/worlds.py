@@ -29,6 +29,10 @@ class World:
     """The depth that is searched for each rule's scenario."""
 
     @property
+    def has_late_results(self) -> bool:
+        return any("attempt" in line for line in self.moves)
+
+    @property
     def has_foreign_bots(self) -> bool:
         return any(line.get("from_bot") for line in self.moves)
 
