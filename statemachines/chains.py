@@ -80,8 +80,8 @@ def standing_events(tx: Tx, chain: Chain, author: str, *kinds: str) -> list[Even
     rows = beside(tx, chain.conversation, chain.native_id)
     rows = [row for row in rows if row.kind in kinds and row.sender == author]
     named = [(row.conversation, row.revision_id) for row in rows if row.revision_id]
-    tx.stored.preload(indexes.BESIDE_CHAIN, named)
-    withdrawn = {e.native_id for key in named for e in beside(tx, *key) if e.kind == "retraction"}
+    about = (row for found in tx.peek_each(indexes.BESIDE_CHAIN, named) for row in found)
+    withdrawn = {row["native_id"] for row in about if row["kind"] == "retraction"}
     return [row for row in rows if row.revision_id not in withdrawn]
 
 

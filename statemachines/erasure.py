@@ -74,7 +74,8 @@ def _purge_send(tx: Tx, send_id: int) -> None:
     if send.intent.state in _CAN_STILL_LEAVE:
         send.reason = "purged"
         outbox.fire(tx, send, "abandon")
-    for part in tx.find(indexes.PARTS, send_id):
+    for row in tx.one_by_one(tx.peek_all(indexes.PARTS, send_id)):
+        part = tx.require(Part, row["id"])
         # A part that was sent twice has a second native id, which only its journal lists.
         noted = (entry.detail for entry in tx.find(indexes.NOTES_ON, part.id, "send"))
         for echo in dict.fromkeys((part.native_id, *noted)):

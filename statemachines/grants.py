@@ -41,6 +41,7 @@ def change(
         names = {check_id(tx.policy, "conversations", name) for name in conversations}
         if EVERY in names and event != "grant":
             names |= {grant.conversation for grant in stored if grant.kind == kind}
+        tx.stored.preload(GrantRow, [(binding.id, kind, name) for name in names])
         # `*` goes first, because it is the cover of the others.
         for name in sorted(names, key=lambda name: (name != EVERY, name)):
             cover = None if name == EVERY else tx.get(GrantRow, binding.id, kind, EVERY)

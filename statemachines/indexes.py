@@ -54,7 +54,7 @@ CONTEXT = Index(
     order=("at", "message"),
     descending=True,
 )
-OPEN_ATTENTION = Index(Attention, where={"state": ("waiting", "held", "claimed")})
+OPEN_ATTENTION = Index(Attention, (), {"state": ("waiting", "held", "claimed")}, after="message")
 WAKEUPS = Index(WakeupRow)
 
 LIVE_TURN = Index(TurnRow, _INBOX[:2], _LIVE_TURN, order=_INBOX[:2])

@@ -85,16 +85,15 @@ def review(
 
 
 def review_replies(tx: Tx, message: int) -> None:
-    for source in tx.find(indexes.SENDS_ON, message):
-        review(tx, load(tx, source.intent))
+    for source in tx.one_by_one(tx.peek_all(indexes.SENDS_ON, message)):
+        review(tx, load(tx, source["intent"]))
 
 
 def review_account(tx: Tx, account: int) -> None:
-    live = [(intent.id, intent.conversation) for intent in tx.find(indexes.LIVE_SENDS)]
-    for send, conversation in sorted(live):
+    live = [(intent["id"], intent["conversation"]) for intent in tx.peek_all(indexes.LIVE_SENDS)]
+    for send, conversation in tx.one_by_one(sorted(live)):
         if chains.place(tx, conversation).account == account:
             review(tx, load(tx, send))
-            tx.release()
 
 
 def delivered(tx: Tx, send: Outbound, number: int) -> None:
@@ -131,8 +130,7 @@ def holders(
     keys = [(one.message, bot, slot) for one in (send.sources if sources is None else sources)]
     if slot is None:
         return [None for _ in keys]
-    tx.stored.preload(indexes.SLOT_HOLDER, keys)
-    return [next((h.intent for h in tx.find(indexes.SLOT_HOLDER, *key)), None) for key in keys]
+    return [rows[0]["intent"] if rows else None for rows in tx.peek_each(indexes.SLOT_HOLDER, keys)]
 
 
 # Effects on slots and attention.

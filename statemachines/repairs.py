@@ -48,7 +48,6 @@ def choose_head(tx: Tx, revision: int) -> Ingested:
     row = EventRow(conversation=chain.conversation, native_id=chain.native_id, kind="choice")
     row.put(provenance="local", sender=original.sender, parent=revision)
     binding = tx.directory.owners.get(conversation.account)
-    tx.woke.clear()
     step = revisions.choose(tx, revisions.Arrival(chain, row, binding, conversation.name), revision)
     tx.note("message", original.id, step, detail=str(revision))
     return ingress.result(tx, step, original.id)
@@ -64,7 +63,6 @@ def decide_attention(tx: Tx, message: int, bot: str | None, decision: str) -> tu
     rows = tx.find(indexes.ATTENTION_TO, source.original.id)
     if bot is not None:
         rows = [attention.load(tx, source.original.id, tx.directory.actor(bot, "bot").id)]
-    tx.woke.clear()
     refusals = []
     for row in rows:
         try:
@@ -95,7 +93,6 @@ def new_root(tx: Tx, message: int) -> tuple[str, ...]:
     original, directory = source.original, tx.directory
     source.chain.set_cause(causation.trace(tx, "person"))
     tx.note("message", original.id, tx.fired[-1])
-    tx.woke.clear()
     conversation = chains.place(tx, original.conversation)
     if original.kind == "report":
         channels.offer_report(tx, source, fresh=False)

@@ -4,19 +4,30 @@ from botpost.statemachines import attention, grants, indexes, outbox, turns
 from botpost.statemachines.records import StoreRow, WakeupRow
 from botpost.statemachines.run import Tx
 
+_PAGE = 500
+
+
+def _park_open_attention(tx: Tx) -> None:
+    """A page at a time, because a backlog can be larger than memory."""
+    last = 0
+    while page := tx.find(indexes.OPEN_ATTENTION, last, limit=_PAGE):
+        last = page[-1].message
+        beyond = [row for row in tx.find(indexes.ATTENTION_TO, last) if row.bot > page[-1].bot]
+        for row in page + beyond:
+            if row.state in indexes.OPEN_ATTENTION.where["state"]:
+                attention.fire(tx, row, "restore")
+        tx.release()
+        tx.stored.forget()
+
 
 def assume_restored(tx: Tx) -> None:
-    sends = [intent.id for intent in tx.find(indexes.OPEN_SENDS)]
-    for send in sends:
-        tx.release()
-        outbox.fire(tx, outbox.load(tx, send), "restore")
-    for row in tx.find(indexes.OPEN_ATTENTION):
-        attention.fire(tx, row, "restore")
-    for turn in [turn.id for turn in tx.find(indexes.LIVE_TURNS)]:
-        tx.release()
-        turns.stop(tx, turn)
-    for wakeup in tx.find(indexes.WAKEUPS):
-        tx.remove(WakeupRow, wakeup.conversation, wakeup.bot, wakeup.thread)
+    for send in tx.one_by_one(tx.peek_all(indexes.OPEN_SENDS)):
+        outbox.fire(tx, outbox.load(tx, send["id"]), "restore")
+    _park_open_attention(tx)
+    for turn in tx.one_by_one(tx.peek_all(indexes.LIVE_TURNS)):
+        turns.stop(tx, turn["id"])
+    for wakeup in tx.peek_all(indexes.WAKEUPS):
+        tx.remove(WakeupRow, *WakeupRow.key_of(wakeup))
     for name in tuple(tx.directory.bindings):
         grants.suspend(tx, name, "restore")
     for account in tx.find(indexes.ACCOUNTS):

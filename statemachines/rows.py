@@ -5,7 +5,7 @@ The core gets records from a `WorkingSet` and changes them in place. Nothing is 
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, Generic, Protocol, TypeVar
@@ -16,6 +16,7 @@ Scope = Collection[str] | None
 """The native conversations that a job may change. None means anything."""
 
 R = TypeVar("R", bound=Record)
+T = TypeVar("T")
 SET = ()
 """In an Index's `where`: the column has some value."""
 
@@ -67,6 +68,9 @@ class Rows(Protocol):
     def preload(self, source: type[Record] | Index[Any], each: Sequence[Key]) -> None:
         """A hint that `get` or `find` will be asked for each of these."""
 
+    def forget(self) -> None:
+        """A hint that the rows read so far will not be asked for again."""
+
     def authority(self, table: str) -> Sequence[Any]:
         """The rows of a table that the Directory holds, with their columns as attributes."""
 
@@ -82,7 +86,11 @@ class Rows(Protocol):
 
 
 class WorkingSet:
-    """The records that one job has touched, each as one object. Searches see its changes."""
+    """The records that one job has touched, each as one object. Searches see its changes.
+
+    A search looks at every held record of its kind. So a loop of searches that nothing bounds
+    uses `peek_each` or `one_by_one`.
+    """
 
     def __init__(self, stored: Rows) -> None:
         self.stored = stored
@@ -135,6 +143,33 @@ class WorkingSet:
 
     def first(self, index: Index[R], *values: Any) -> R | None:
         return next(iter(self.find(index, *values, limit=1)), None)
+
+    def peek_each(self, index: Index[Any], each: Sequence[Key]) -> list[list[Values]]:
+        """The columns that each search by equal values finds. No record is held for them."""
+        self.searches += 1
+        self.stored.preload(index, each)
+        held, key_of, alike = self.held[index.kind], index.kind.key_of, defaultdict(list)
+        for record in filter(None, held.values()):
+            alike[(*map(record.__dict__.get, index.by),)].append(record.__dict__)
+        found = []
+        for values in each:
+            rows = [row for row in self.stored.find(index, values, None) if key_of(row) not in held]
+            found.append(index.select(rows + alike[values], values) if values in alike else rows)
+        return found
+
+    def peek_all(self, index: Index[Any], *values: Any) -> list[Values]:
+        return self.peek_each(index, [values])[0]
+
+    def one_by_one(self, items: Iterable[T]) -> Iterator[T]:
+        """Between items, settle and let go of what they loaded. What was held before stays."""
+        sizes = {kind: len(held) for kind, held in self.held.items()}
+        for number, item in enumerate(items):
+            if number:
+                self.settle()
+                for kind, held in self.held.items():
+                    for _ in range(len(held) - sizes.get(kind, 0)):
+                        held.popitem()
+            yield item
 
     def add(self, record: R) -> R:
         kind = type(record)

@@ -123,9 +123,8 @@ def finish(tx: Tx, ticket: Ticket) -> None:
 def answers(tx: Tx, turn: TurnRow) -> dict[int, Intent]:
     """For each source whose default slot a reply of this turn holds, that reply."""
     keys = [(item.message, turn.bot, DEFAULT_SLOT) for item in items(tx, turn)]
-    tx.stored.preload(indexes.SLOT_HOLDER, keys)
-    held = (holder for key in keys for holder in tx.find(indexes.SLOT_HOLDER, *key))
-    replies = {holder.message: tx.require(Intent, holder.intent) for holder in held}
+    held = (holder for found in tx.peek_each(indexes.SLOT_HOLDER, keys) for holder in found)
+    replies = {holder["message"]: tx.require(Intent, holder["intent"]) for holder in held}
     return {message: reply for message, reply in replies.items() if reply.turn == turn.id}
 
 

@@ -72,6 +72,7 @@ def run(tx: SqlTx, job: Job[Any]) -> None:
         job.outcome = _SKIPPED
         return
     writes, fired, tx.operator = tx.stored.writes, len(tx.fired), job.operator
+    tx.woke.clear()
     try:
         job.outcome = job.command(tx, *job.args)
     except Refused as refusal:

@@ -264,7 +264,7 @@ class SqlRows:
             self._inserting.clear()
 
     def forget(self) -> None:
-        """SQL is about to change rows directly."""
+        """Also for when SQL is about to change rows directly."""
         self.flush()
         self.writes += 1
         self.known.clear()

@@ -64,7 +64,7 @@ def _read_ahead(tx: SqlTx, binding: Binding, events: Sequence[Event]) -> None:
 def _find_or_make_conversations(tx: SqlTx, account: int, names: Sequence[str]) -> None:
     keys = [(account, name) for name in names]
     tx.stored.preload(indexes.CONVERSATION_NAMED, keys)
-    if new := [key for key in keys if not chains.find_conversation(tx, *key)]:
+    if new := [key for key in tx.one_by_one(keys) if not chains.find_conversation(tx, *key)]:
         ids = tx.insert_each(schema.conversation, ("account", "name"), new)
         for id, (_, name) in zip(ids, new, strict=True):
             chains.remember(tx, Conversation.of({"id": id, "account": account, "name": name}))

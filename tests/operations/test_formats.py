@@ -109,3 +109,35 @@ def test_an_upgrade_repeats_no_send_and_finishes_old_purges(tmp_path):
         check_upgraded(post)
     with closing(sqlite3.connect(path)) as raw:
         assert "payroll" not in "".join(raw.iterdump())
+
+
+def test_an_upgrade_repeats_no_report_of_a_turn_that_is_tried_again(tmp_path):
+    with closing(sqlite3.connect(path := fixture("0001", tmp_path))) as raw, raw:
+        retrying = "SELECT id, conversation FROM turn WHERE state = 'retrying'"
+        turn, conversation = raw.execute(retrying).fetchone()
+        name = f"assignment:{turn}:5"
+        (source,) = raw.execute("SELECT id FROM event WHERE text = 'secret retrying'").fetchone()
+        session = name, turn, source
+        raw.execute("INSERT INTO session VALUES (?, 1, 'assignment', '[]', ?, ?)", session)
+        (said,) = raw.execute("SELECT id FROM event WHERE text = 'secret for bob'").fetchone()
+        moved, key = "conversation = ?, native_id = ?", [conversation, f"{name}:k1", said]
+        raw.execute(f"UPDATE chain SET {moved} WHERE message = ?", key)
+        report = "kind = 'report', actor = 1, sender = 'ada', mentions = NULL"
+        raw.execute(f"UPDATE event SET {report}, {moved} WHERE id = ?", key)
+
+    with botpost.open(path) as post:
+        again = post.claim("ada").assign().report("secret for bob", key="k1")
+
+    assert (again.outcome, again.id) == ("duplicate", said)
+
+
+@pytest.mark.parametrize(("grants", "replaying"), [("suspended", 1), ("active", 0)])
+def test_an_upgrade_knows_whether_a_restore_is_still_being_replayed(tmp_path, grants, replaying):
+    with closing(sqlite3.connect(path := fixture("0001", tmp_path))) as raw, raw:
+        raw.execute("UPDATE store SET restored_at = 1700000000")
+        raw.execute("UPDATE binding_grant SET state = ? WHERE state = 'suspended'", [grants])
+
+    botpost.open(path).close()
+
+    with closing(sqlite3.connect(path)) as raw:
+        assert raw.execute("SELECT replaying FROM store").fetchall() == [(replaying,)]

@@ -94,6 +94,8 @@ def test_malformed_message_keeps_ids_and_no_text(content):
     assert lark.decode(event, BOT) == [
         Unreadable(reason="malformed-message", conversation=GROUP, id="om_2", sender=ANN)
     ]
+    event["event"]["message"]["parent_id"] = "om_1"
+    assert lark.decode(event, BOT)[0].reply_to == "om_1"
 
 
 @seeded

@@ -117,6 +117,8 @@ def test_direct_rooms_are_given_or_read_from_the_response():
 
 def test_what_cannot_be_read_says_why():
     assert "encrypted" in one(type="m.room.encrypted").reason
+    answer = {"m.relates_to": {"m.in_reply_to": {"event_id": "$ours"}}}
+    assert one(answer, type="m.room.encrypted").reply_to == "$ours"
     assert "m.new_content" in one({"m.relates_to": {"rel_type": "m.replace"}}).reason
     assert (type(one({"body": 7})), one({"body": 7}).id) == (Unreadable, "$1")
     assert decode(sync(event(type="m.reaction"), event(state_key="")), BOT) == []

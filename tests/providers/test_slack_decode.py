@@ -135,6 +135,7 @@ def test_an_unknown_subtype_is_reported_only_if_it_addresses_the_bot():
     assert (type(mention), mention.id, mention.mentions) == (Unreadable, TS, ("UADA",))
     assert (type(direct), direct.sender, direct.direct) == (Unreadable, "U7", True)
     assert decode({"event": novel | {"text": "hi"}}, "UADA") == []
+    assert one(novel | {"text": "hi", "thread_ts": "1.5"}).reply_to == "1.5"  # it may be ours
 
 
 @pytest.mark.parametrize("fields", [{"ts": 1800000000.0002}, {"text": 7}, {"user": None}])

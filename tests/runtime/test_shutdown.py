@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sqlite3
 import threading
 import time
 
@@ -274,3 +275,25 @@ def test_a_turn_is_not_handed_back_while_its_side_effect_runs(post, acme, kind):
         answer(turn)
 
     assert (runs, [send.text for send in post.outbox()]) == (["refund"], ["refunded"])
+
+
+def test_a_handlers_error_is_reported_though_the_store_stays_busy(tmp_path, caplog):
+    told, raised = [], threading.Event()
+    with botpost.open(path := tmp_path / "busy.db", busy_seconds=0.1) as post:
+        post.add_bot("ada")
+        post.connect(ScriptedProvider("acme"), bot="ada", conversations="*").ingest(message())
+        other = sqlite3.connect(path, check_same_thread=False, isolation_level=None)
+
+        def fail(turn):
+            other.execute("BEGIN IMMEDIATE")
+            raised.set()
+            raise ZeroDivisionError
+
+        options = {"on_error": lambda _, error: told.append(error), "send_grace_seconds": 0}
+        with post.serving(fail, grace_seconds=0.3, **options):
+            assert raised.wait(10)
+            eventually(lambda: "busy" in caplog.text)
+            threading.Thread(target=lambda: (eventually(lambda: told), other.close())).start()
+
+    assert [type(error) for error in told] == [ZeroDivisionError]
+    assert "the store has not recorded it" in caplog.text

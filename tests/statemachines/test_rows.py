@@ -72,6 +72,9 @@ def test_searches_see_every_change_and_only_settled_ones_are_stored(steps):
             assert [*map(plain, rows.find(index, *asked, limit=limit))] == due[:limit]
             first = rows.first(index, *asked)
             assert (first and plain(first)) == next(iter(due), None)
+        for place, found in enumerate(rows.peek_each(SEARCHES[0][0], [(1,), (2,)]), 1):
+            due = sorted(k + v for k, v in now.items() if k[0] == place)
+            assert [plain(Echo.of(row)) for row in found] == due
 
 
 class Log:
@@ -116,3 +119,17 @@ def test_a_row_is_one_object_until_it_is_released():
 def test_a_missing_row_that_is_required_is_named():
     with pytest.raises(LookupError, match=r"^echo has no row \(1, 'a'\)$"):
         WorkingSet(MemoryRows({"echo": {}})).require(Echo, 1, "a")
+
+
+def test_a_loop_lets_go_of_what_each_item_loaded_and_keeps_what_its_caller_holds():
+    rows = WorkingSet(log := Log())
+    outer, held = rows.require(Echo, 1, "outer"), []
+
+    for name in rows.one_by_one("abc"):
+        rows.require(Echo, 1, name).deadline = ord(name)
+        held.append([key[1] for key in rows.held[Echo]])
+    outer.deadline = 1
+    rows.settle()
+
+    assert held == [["outer", name] for name in "abc"]
+    assert [changed["deadline"] for _, changed in log.calls] == [97, 98, 1, 99]

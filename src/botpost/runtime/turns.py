@@ -32,10 +32,14 @@ class Running(Leased):
     claim: Claim
     turn: Turn | None = None
     rests_until: float = 0
-    ending: bool = False
-    """Its handler has raised, and the store is being told."""
+    error: BaseException | None = None
+    """What its handler has raised, while the store is being told."""
     lost: bool = False
     """The store no longer counts it as ours, though its handler has not returned."""
+
+    @property
+    def ending(self) -> bool:
+        return self.error is not None
 
 
 class Turns(WorkPool[ReadyTurn, Running]):
@@ -109,7 +113,7 @@ class Turns(WorkPool[ReadyTurn, Running]):
         else:
             raised = Raised(failures.name(error), passing=isinstance(error, Interrupted))
         claim, then = running.claim, partial(self._decided, running, error, raised)
-        running.ending = True
+        running.error = error
         self.loop.write(handlers.end, (claim.ticket, raised), claim.scope, then, insist=True)
 
     def _decided(
@@ -122,10 +126,14 @@ class Turns(WorkPool[ReadyTurn, Running]):
         elif outcome == "pause":
             log.warning("turn %d of %r will run again after %s", *who, raised.name)
             self._resting.append(running)
-            running.ending, running.rests_until = False, monotonic() + _PAUSE_SECONDS
+            running.error, running.rests_until = None, monotonic() + _PAUSE_SECONDS
             return
         self.held.discard(running)
-        if outcome == "failed-after-answer":
+        if running.error is None:  # it was reported when the host let go of it
+            return
+        if isinstance(outcome, Exception):
+            self._tell_unrecorded(running)
+        elif outcome == "failed-after-answer":
             log.error("turn %d of %r failed after its answer: %s", *who, failures.describe(error))
             self._report(running, error)
         elif outcome == "fenced":
@@ -139,6 +147,13 @@ class Turns(WorkPool[ReadyTurn, Running]):
         what = claim.ticket.turn, claim.bot, claim.tries, tries, failures.describe(error)
         log.error("turn %d of %r failed on try %d of %d: %s", *what)
         self._report(running, error)
+
+    def _tell_unrecorded(self, running: Running) -> None:
+        error, running.error = running.error, None
+        if error and not isinstance(error, Interrupted):
+            what = running.claim.ticket.turn, running.claim.bot, failures.describe(error)
+            log.error("turn %d of %r failed, and the store has not recorded it: %s", *what)
+            self._report(running, error)
 
     def _report(self, running: Running, error: BaseException) -> None:
         if self._on_error and running.turn:
@@ -193,6 +208,7 @@ class Turns(WorkPool[ReadyTurn, Running]):
             self.held.remove(running)
         elif running.ending or not self._interrupt(running):
             self.held.remove(running)
+            self._tell_unrecorded(running)
 
 
 def _told(outcome: object) -> None:

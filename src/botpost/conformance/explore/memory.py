@@ -55,6 +55,9 @@ class MemoryRows:
     def preload(self, source: type[Record] | Index[Any], each: Sequence[Key]) -> None:
         pass
 
+    def forget(self) -> None:
+        pass
+
     def authority(self, table: str) -> list[SimpleNamespace]:
         rows = (row for _, row in sorted(self.tables[table].items()))
         return [

@@ -59,6 +59,7 @@ def replay(p: Generator) -> Lines:
     if other["account"] != line["account"]:  # so that its account is in a run of repeats too
         yield from providers.deliver(p, line := other | {"id": p.new_id()})
     yield from p.some([line], 0.3)
+    yield from p.some([{"do": "restart"}], 0.7)  # so that the store answers, and not the memory
     yield line | {"at": p.world.now + 0.5}
     yield from providers.deliver(p, other)
 
