@@ -1,5 +1,8 @@
 """A job's work grows no faster than its rows. It is counted, and not timed."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 from tests.core.kit import ask, connect, edit, recall
 
@@ -63,7 +66,7 @@ def test_each_record_is_looked_at_a_few_times(job, reopen, monkeypatch):
     assert size <= len(looks) < 100 * size
 
 
-def test_a_restore_parks_a_backlog_of_many_pages(post, team):
+def test_a_restore_parks_a_backlog_of_many_pages(post, team, path):
     post.add_bot("cy")
     post.add_channel("all", humans=["hal"], bots=["ada", "bob", "cy"])
     for n in range(167):  # with three bots, a page ends within one message's rows
@@ -71,5 +74,6 @@ def test_a_restore_parks_a_backlog_of_many_pages(post, team):
 
     post.operator("olga").assume_restored()
 
-    inboxes = [post.orchestrator(bot).inbox(limit=200) for bot in ("ada", "bob", "cy")]
-    assert [[item.state for item in inbox] for inbox in inboxes] == [["parked"] * 167] * 3
+    with closing(sqlite3.connect(path)) as raw:
+        counted = raw.execute("SELECT state, count(*) FROM attention GROUP BY state").fetchall()
+    assert counted == [("parked", 501)]

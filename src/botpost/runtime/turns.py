@@ -36,6 +36,7 @@ class Running(Leased):
     """What its handler has raised, while the store is being told."""
     lost: bool = False
     """The store no longer counts it as ours, though its handler has not returned."""
+    cancelled: bool = False
 
     @property
     def ending(self) -> bool:
@@ -185,8 +186,11 @@ class Turns(WorkPool[ReadyTurn, Running]):
                 self._interrupt(watched[ticket])
 
     def _interrupt(self, running: Running) -> bool:
+        """True if it can be waited for. A second cancellation would cut its clean-up short."""
+        if not running.lost and running.turn:
+            running.cancelled = self._caller.cancel(running.turn)
         running.lost = True
-        return running.turn is not None and self._caller.cancel(running.turn)
+        return running.cancelled
 
     def hand_back(self) -> bool:
         """The grace period is over. False while a side effect runs, which must not run twice."""
