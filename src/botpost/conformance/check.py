@@ -2,10 +2,13 @@
 
 import multiprocessing
 import os
+import tempfile
 import tomllib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from multiprocessing.pool import AsyncResult
 from pathlib import Path
 from queue import Empty
 from typing import Any
@@ -102,34 +105,39 @@ def _searched(folder: Path, world: World, traces: int, seed: int) -> tuple[Searc
     return search, []
 
 
-def _report_to(reports: Any) -> None:
+def _start_worker(reports: Any, scratch: str) -> None:
     global _reports
-    _reports = reports
+    _reports, tempfile.tempdir = reports, scratch  # a worker that is ended cannot clean up
     reports.cancel_join_thread()
 
 
-def _search_all(
-    folder: Path, worlds: Sequence[World], traces: int, seed: int, progress: Progress | None
-) -> Iterator[tuple[Search, list[Finding]]]:
-    """In the worlds' order. Those with the most moves start first, so that no core ends idle."""
+@contextmanager
+def _workers(progress: Progress | None) -> Iterator[Callable[..., Callable[[], Any]]]:
+    """Gives a function that starts a call in a worker, and returns one that waits for it."""
     context = multiprocessing.get_context("spawn")
     reports, cores = context.Queue(), min(os.cpu_count() or 1, _MOST_PROCESSES)
-    with context.Pool(cores, _report_to, (reports,)) as pool:
-        running = {
-            world.name: pool.apply_async(_searched, (folder, world, traces, seed))
-            for world in sorted(worlds, key=lambda world: -len(world.moves))
-        }
-        for world in worlds:
-            while not running[world.name].ready():
-                with suppress(Empty):
-                    report = reports.get(timeout=0.05)
-                    if progress:
-                        progress(*report)
-            yield running[world.name].get()
+
+    def wait(running: "AsyncResult[Any]") -> Any:
+        while not running.ready():
+            with suppress(Empty):
+                report = reports.get(timeout=0.05)
+                if progress:
+                    progress(*report)
+        return running.get()
+
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        context.Pool(cores, _start_worker, (reports, scratch)) as pool,
+    ):
+        yield lambda function, *args: partial(wait, pool.apply_async(function, args))
 
 
-def _rules(spec: Spec, searches: Sequence[Search]) -> Iterator[Finding]:
-    derived = vectors.derive(spec, searches)
+def _each_rule(folder: Path) -> list[Finding]:
+    return list(_rules(load_whole(folder)))
+
+
+def _rules(spec: Spec) -> Iterator[Finding]:
+    derived = vectors.derive(spec)
     rest, faults = derived.store_search, derived.store_search.faults
     summary = f"{len(rest.runs):,} traces in {len(rest.worlds)} small worlds"
     problems = [str(run.fault) for run in faults[:1]]
@@ -152,7 +160,7 @@ def _rules(spec: Spec, searches: Sequence[Search]) -> Iterator[Finding]:
 def check(
     folder: Path, *, deep: bool = False, seed: int = 0, progress: Progress | None = None
 ) -> Iterator[Finding]:
-    """A spec that cannot be read, or that breaks an invariant, is not taken to the store."""
+    """If a spec cannot be read or breaks an invariant, nothing is said of the store."""
     try:
         spec = load_whole(folder)
         citations, diagrams = review.citation_problems(folder), review.stale_diagrams(folder)
@@ -164,10 +172,23 @@ def check(
     yield Finding("citations", "from rules to clauses, and back", citations)
     yield Finding("diagrams", "against the tables", diagrams)
     yield _invariants(folder)
-    searches, disagreements = [], []
+    with _workers(progress) as start:
+        yield from _search(start, folder, deep, seed)
+
+
+def _search(
+    start: Callable[..., Callable[[], Any]], folder: Path, deep: bool, seed: int
+) -> Iterator[Finding]:
+    """The longest jobs start first, so that no core ends idle."""
     worlds = [replace(world, **world.deep) if deep else world for world in memory_worlds().values()]
-    traces = _DEEP_TRACES if deep else _TRACES
-    for search, found in _search_all(folder, worlds, traces, seed, progress):
+    traces, rules = _DEEP_TRACES if deep else _TRACES, start(_each_rule, folder)
+    running = {
+        world.name: start(_searched, folder, world, traces, seed)
+        for world in sorted(worlds, key=lambda world: -len(world.moves))
+    }
+    searches, disagreements = [], []
+    for world in worlds:
+        search, found = running[world.name]()
         searches.append(search)
         disagreements += found
         yield _explored(search)
@@ -179,4 +200,4 @@ def check(
         yield from disagreements or [
             Finding("replay", f"{replayed:,} traces on the store; seed {seed}")
         ]
-        yield from _rules(spec, searches)
+        yield from rules()

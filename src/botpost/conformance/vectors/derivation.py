@@ -97,11 +97,10 @@ def _shallow_searches(stages: Stages) -> Iterable[Search]:
         yield explore(Driver(stages, replace(world, depth=world.reach)), witnessed=False)
 
 
-def derive(spec: Spec, searches: Iterable[Search] | None = None) -> Derivation:
-    """`searches` are those of the worlds in memory, if they have been made already."""
+def derive(spec: Spec) -> Derivation:
     rules = [name for name, rule in spec.rules.items() if not rule.never]
     with closing(Stages(spec)) as stages:
-        traces = _shortest_traces(stages, searches or _shallow_searches(stages))
+        traces = _shortest_traces(stages, _shallow_searches(stages))
         rest = search_store(stages, set(rules) - traces.keys())
     vectors = {}
     for rule in rules:
