@@ -19,7 +19,7 @@ demo: .venv/core.stamp
 	@$(BIN)/botpost demo
 
 test: .venv/dev.stamp
-	$(BIN)/pytest --numprocesses auto --quiet
+	$(BIN)/pytest --numprocesses auto --dist worksteal --quiet
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
@@ -28,7 +28,7 @@ lint: .venv/dev.stamp
 	$(BIN)/lint-imports
 
 test-slow: .venv/dev.stamp
-	$(BIN)/pytest --numprocesses auto --quiet -m slow
+	$(BIN)/pytest --numprocesses auto --dist worksteal --quiet -m slow
 
 .venv-synapse/stamp:
 	$(PYTHON) -m venv .venv-synapse

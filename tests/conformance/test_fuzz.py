@@ -47,9 +47,9 @@ def test_a_seed_decides_the_episodes_and_a_hosts_policy_is_the_one_played():
         Campaign(seed, policy, on_episode=lambda e: played.append(e.lines)).run(episodes=1)
         return played
 
-    first = episodes(5)
+    first = episodes(6)
 
-    assert first == episodes(5) != episodes(6)
+    assert first == episodes(6) != episodes(7)
     policies = [[line["policy"] for line in lines if line["do"] == "policy"] for lines in first]
     assert policies == [[{"hop_limit": 3, "send_tries": 2}]] * len(first)
     assert all(lines[-1] == {"do": "drain"} for lines in first)
