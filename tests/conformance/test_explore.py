@@ -7,7 +7,7 @@ from tests.conformance.edited_specs import edited
 from botpost.conformance.explore import graphs, invariants
 from botpost.conformance.explore import search as searching
 from botpost.conformance.explore.driver import Driver
-from botpost.conformance.explore.equivalence import difference, same_traces
+from botpost.conformance.explore.equivalence import difference, differences
 from botpost.conformance.explore.memory import MemoryRows
 from botpost.conformance.explore.replay import disagreement, mismatch, sample
 from botpost.conformance.explore.stages import Stages
@@ -292,17 +292,17 @@ def test_specs_that_behave_differently_have_different_traces(rule, change):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("rule", "change", "same"),
-    [
-        ("revision.edit.wins", {"to": "current"}, True),
-        ("access.read.member", {"why": "Other words."}, True),
-        ("access.read.outsider", {"refuse": None}, False),
-        ("workspace.restore.to_read", {"to": "writable"}, False),
-    ],
-)
-def test_equivalence_looks_at_behaviour_in_memory_and_on_the_store(rule, change, same):
-    assert same_traces(default_spec(), edited(rule, **change)) is same
+def test_equivalence_looks_at_behaviour_in_memory_and_on_the_store():
+    others = [
+        edited("revision.edit.wins", to="current"),
+        edited("access.read.member", why="Other words."),
+        edited("access.read.outsider", refuse=None),
+        edited("workspace.restore.to_read", to="writable"),
+    ]
+
+    found = differences(default_spec(), others)
+
+    assert [said and said.partition(",")[0] for said in found] == [None] * 2 + ["on the store"] * 2
 
 
 def test_rows_in_memory_that_differ_from_the_store_are_caught(stages, monkeypatch):

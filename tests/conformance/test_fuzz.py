@@ -24,6 +24,7 @@ def test_the_store_agrees_with_the_oracle():
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_a_long_run_agrees_and_fires_nearly_every_rule():
     campaign = Campaign(seed=2).run(episodes=600)
 

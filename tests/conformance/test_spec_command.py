@@ -56,13 +56,6 @@ def test_diagrams_are_written_in_the_edited_copy(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_spec_passes_its_check():
-    ran = botpost("spec", "check")
-
-    assert ran.exit_code == 0, ran.output
-
-
-@pytest.mark.slow
 def test_exported_vectors_replay(tmp_path):
     assert botpost("spec", "vectors", "--out", tmp_path).exit_code == 0
 

@@ -4,6 +4,7 @@ import pytest
 from tests.conformance.edited_specs import edited, edited_folder
 
 from botpost.conformance import vectors
+from botpost.conformance.explore.stages import Stages
 from botpost.statemachines import outbox
 from botpost.statemachines.compiler import Spec, default_spec
 
@@ -36,25 +37,26 @@ def test_a_scenario_is_short_and_looks_at_what_its_rule_did(derived):
 def test_code_that_leaves_out_an_effect_fails(derived, monkeypatch):
     monkeypatch.setitem(outbox.machine.effects, "offer_again", lambda _tx, _send: None)
 
-    assert "outbox.fence.outdated" in vectors.failures(default_spec(), derived.vectors.values())
+    assert "outbox.fence.outdated" in vectors.failures(
+        default_spec(), [derived.vectors["outbox.fence.outdated"]]
+    )
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("rule", "change", "says"),
-    [
-        ("access.read.outsider", {"refuse": "not-permitted"}, "'code': 'not-a-member'"),
-        ("revision.fetched.lags", {"outcome": "unchanged"}, "'outcome': 'superseded'"),
-        ("workspace.restore.to_read", {"to": "writable"}, "the store holds ['readable']"),
-    ],
-)
-def test_on_the_store_too_the_spec_says_what_to_expect(rule, change, says, monkeypatch):
-    spec = edited(rule, **change)
-    vector = vectors.derive(spec).vectors[rule]
-    unedited = vectors.running.Stages(default_spec())
-    monkeypatch.setattr(vectors.running, "Stages", lambda _spec: unedited)
+def test_on_the_store_too_the_spec_says_what_to_expect():
+    says = {
+        "access.read.outsider": "'code': 'not-a-member'",
+        "revision.fetched.lags": "'outcome': 'superseded'",
+        "workspace.restore.to_read": "the store holds ['readable']",
+    }
+    spec = edited("access.read.outsider", refuse="not-permitted")
+    spec = edited("revision.fetched.lags", spec, outcome="unchanged")
+    spec = edited("workspace.restore.to_read", spec, to="writable")
+    derived = vectors.derive(spec).vectors
 
-    assert says in vectors.failures(spec, [vector])[rule]
+    failed = vectors.failures(spec, map(derived.get, says), on=Stages(default_spec()))
+
+    assert [rule for rule in says if says[rule] not in failed[rule]] == []
 
 
 @pytest.mark.slow

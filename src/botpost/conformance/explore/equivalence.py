@@ -21,6 +21,7 @@ from botpost.statemachines.records import Values
 from botpost.store import schema
 
 _NAMES_A_RULE = ("rule", "decided_by")
+_NOT_COMPARED = (*_NAMES_A_RULE, schema.store.c.identity.name)
 
 
 def _outcome(driver: Driver, state: State, move: Move) -> object:
@@ -76,7 +77,7 @@ def _in_memory(stages: Stages, rivals: Sequence[_Rival], world: World, fired: se
 
 
 def _on_store(stages: Stages, lines: tuple[Line, ...]) -> object:
-    """The results, and every row but for rule names and temporary paths."""
+    """The results, and every row but for rule names, the store's identity and temporary paths."""
     with stages.stage() as stage, closing(sqlite3.connect(stage.store)) as store:
         try:
             results = [parse(line).run(stage) | {"rules": (), "advice": ""} for line in lines]
@@ -84,7 +85,7 @@ def _on_store(stages: Stages, lines: tuple[Line, ...]) -> object:
             return repr(error)
         rows = {}
         for table in schema.metadata.tables.values():
-            columns = ", ".join(f'"{c.name}"' for c in table.c if c.name not in _NAMES_A_RULE)
+            columns = ", ".join(f'"{c.name}"' for c in table.c if c.name not in _NOT_COMPARED)
             found = store.execute(f'SELECT {columns} FROM "{table.name}"')
             rows[table.name] = [[v for v in row if gettempdir() not in str(v)] for row in found]
         return results, rows | {schema.rule.name: []}
@@ -134,7 +135,3 @@ def _in_store(first: Stages, rival: _Rival, runs: Sequence[Any]) -> None:
 
 def difference(one: Spec, other: Spec) -> str | None:
     return differences(one, [other])[0]
-
-
-def same_traces(one: Spec, other: Spec) -> bool:
-    return difference(one, other) is None
