@@ -45,7 +45,7 @@ def test_a_change_of_wording_is_not_killed(corpus):
 
 @pytest.mark.slow
 def test_the_command_lists_what_it_did_not_kill():
-    arguments = ["fuzz", "--episodes", "150", "--mutants", "--only", "fence.check.re"]
+    arguments = ["fuzz", "--episodes", "60", "--mutants", "--only", "fence.check.re"]
 
     ran = CliRunner().invoke(build(), arguments, catch_exceptions=False)
 

@@ -75,7 +75,8 @@ def raise_error(p: Generator) -> Lines:
     line, turn = {"do": "raise", **who, **p.any(*errors)}, p.world.latest.get(_bot(p))
     if turn and (name := p.any(*filter(None, turn.names), "absent")):
         answer = {"do": "reply", **who, "text": "done", "to": name}
-        recalls = [{"do": "retract", **providers.where(s)} for s in turn.sources if s.place.account]
+        received = [source for source in turn.sources if source.kind == "inbound"]
+        recalls = [{"do": "retract", **providers.where(source)} for source in received]
         yield from p.any([], [], [answer], recalls)
         line |= {"to": name} if p.chance(0.5) else {}
     yield line
