@@ -7,7 +7,7 @@ from botpost.statemachines.compiler import Spec, default_spec, spec_folder
 
 def edited(rule, spec=None, /, **changes):
     machine, event, name = rule.split(".")
-    tables = (spec or default_spec()).tables
+    tables = (default_spec() if spec is None else spec).tables
     table = tables[machine]
     rules = table.on[event] | {name: table.on[event][name].model_copy(update=changes)}
     return Spec({**tables, machine: table.model_copy(update={"on": table.on | {event: rules}})})
