@@ -19,7 +19,7 @@ from benchmarks.figures import Figure
 from tests.core.calls import CALLS, World
 
 from botpost import aio
-from botpost.aio.bridge import new_threads
+from botpost.aio.bridge import Threads
 
 READS = {
     **{
@@ -77,7 +77,7 @@ def awaited(call):
         await mirror(*args, **options)
         return time.perf_counter() - started
 
-    with new_threads() as threads:
+    with Threads() as threads:
         return asyncio.run(timed(threads))
 
 
