@@ -35,7 +35,7 @@ class Threads(ThreadPoolExecutor):
         self.unawaited: set[Future[Any]] = set()
         """Work whose caller has left, and which must end before the store closes."""
         self.effects: set[Future[Any]] = set()
-        """Side effects whose callers have left. They are the host's code, and may never end."""
+        """Side effects that are running. They are the host's code, and may never end."""
         self._stall: Refused | None = None
         self._process = os.getpid()
 

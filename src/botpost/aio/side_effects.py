@@ -37,10 +37,8 @@ async def run(
         except BaseException as error:
             done.set_exception(error)
 
+    # Noted now, because `close` may look before a cancelled caller runs again.
+    threads.effects.add(done)
+    done.add_done_callback(threads.effects.discard)
     Thread(target=copy_context().run, args=(work,), name="botpost-once", daemon=True).start()
-    try:
-        return await asyncio.wrap_future(done)
-    except asyncio.CancelledError:
-        threads.effects.add(done)
-        done.add_done_callback(threads.effects.discard)
-        raise
+    return await asyncio.wrap_future(done)
